@@ -1,0 +1,1 @@
+//! Ids, refusal codes, the store port and the task record of harness-collab.

@@ -1,0 +1,1 @@
+//! Journaled, crash-safe sessions with a coding agent.

@@ -1,0 +1,1 @@
+//! The claude host of harness-collab.

@@ -1,0 +1,1 @@
+//! The codex host of harness-collab.

@@ -1,0 +1,1 @@
+//! Owned process trees that stop with proof.

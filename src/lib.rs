@@ -1,0 +1,1 @@
+//! Run coding agents unattended.
