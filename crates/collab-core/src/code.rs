@@ -1,0 +1,120 @@
+//! The table of stable error codes.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What an error asks of the caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// The call was refused and had no effect. Fix the call.
+    Invalid,
+    /// Something is unproven, damaged or out of reach. The world needs a look.
+    NeedsInput,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $class:ident $meaning:literal;)*) => {
+        /// Why a call failed. A code's name and class never change.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+        #[non_exhaustive]
+        pub enum Code {
+            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
+            /// A code from a later release.
+            #[serde(rename = "unrecognised", other)]
+            Unrecognised,
+        }
+
+        impl Code {
+            /// Every code that this release can give.
+            pub const ALL: &[Code] = &[$(Code::$variant),*];
+
+            /// The snake_case name, as it appears in JSON.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Code::$variant => $name,)*
+                    Code::Unrecognised => "unrecognised",
+                }
+            }
+
+            /// What the code asks of the caller.
+            pub fn class(self) -> Class {
+                match self {
+                    $(Code::$variant => Class::$class,)*
+                    Code::Unrecognised => Class::NeedsInput,
+                }
+            }
+
+            /// One sentence on when the code is given.
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Code::$variant => $meaning,)*
+                    Code::Unrecognised => "A code from a later release.",
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    // Calls
+    InvalidArgument "invalid_argument" Invalid "An option or a file that it names cannot be used.";
+    EmptyPrompt "empty_prompt" Invalid "The prompt has no text.";
+    PromptTooLarge "prompt_too_large" Invalid "The prompt is over the size limit.";
+    MissingDirectory "missing_directory" Invalid "A working directory does not exist.";
+    NotAdmitted "not_admitted" Invalid "The embedder's admission hook refused.";
+    Io "io" NeedsInput "The operating system refused something that the call needs.";
+
+    // Sessions
+    UnknownSession "unknown_session" Invalid "No session has this id.";
+    AmbiguousId "ambiguous_id" Invalid "More than one id starts with this prefix.";
+    Busy "busy" Invalid "A turn is running, or the session is in use.";
+    NotRunning "not_running" Invalid "The turn that the call means is not running.";
+    NoTurn "no_turn" Invalid "The session has had no turn yet.";
+    KeyConflict "key_conflict" Invalid "The key was used with another prompt, host, directory or session.";
+    StaleReview "stale_review" Invalid "The review is unknown, altered, withdrawn or ended.";
+    AlreadyDecided "already_decided" Invalid "The review already has a different decision.";
+    DecisionNotOffered "decision_not_offered" Invalid "The review does not offer this decision.";
+    InsideSession "inside_session" Invalid "A session's own processes cannot command it.";
+    NothingToResolve "nothing_to_resolve" Invalid "Nothing is waiting for a person's word.";
+    ProfileMismatch "profile_mismatch" Invalid "The host, its home or its variables differ from the recorded ones.";
+    WrongMachine "wrong_machine" Invalid "Only the machine that ran it can do this.";
+    NotDurable "not_durable" Invalid "The store or the host would forget the session.";
+    SessionClosed "session_closed" Invalid "The handle has ended, or a stop overtook the command.";
+    CommandExpired "command_expired" NeedsInput "No worker took the command before its deadline.";
+    WorkerFailed "worker_failed" NeedsInput "A worker could not be started, or kept dying.";
+    ReconciliationRequired "reconciliation_required" NeedsInput "A stop or the end of a turn is unproven.";
+
+    // Hosts
+    Unsupported "unsupported" Invalid "The host lacks this feature.";
+    HostRefused "host_refused" Invalid "The host turned the request down and did nothing.";
+    PermissionMismatch "permission_mismatch" Invalid "The host reports other permissions than were asked for.";
+    UnknownConversation "unknown_conversation" Invalid "The host has no conversation with this id.";
+    ConversationInUse "conversation_in_use" Invalid "Another live process holds the conversation.";
+    ConversationArchived "conversation_archived" Invalid "The conversation is archived.";
+    BindingMismatch "binding_mismatch" NeedsInput "The host resumed another conversation or directory.";
+    HostMissing "host_missing" NeedsInput "The host's program cannot be found or started.";
+    HostTooOld "host_too_old" NeedsInput "The host does not echo prompt ids.";
+    HostExited "host_exited" NeedsInput "The host's process ended.";
+    HostTimeout "host_timeout" NeedsInput "The host did not reply in time.";
+    HostProtocol "host_protocol" NeedsInput "The host said something that cannot be used.";
+
+    // Stores
+    StoreConflict "store_conflict" Invalid "Another writer committed first.";
+    KeyTaken "key_taken" Invalid "The store already holds this key.";
+    Removed "removed" Invalid "The stream was removed.";
+    LeaseHeld "lease_held" Invalid "A live holder has the lease.";
+    LeaseLost "lease_lost" NeedsInput "The lease passed to another holder, or could not be renewed.";
+    StoreUnavailable "store_unavailable" NeedsInput "The store cannot be opened, read or written.";
+    NotAStore "not_a_store" NeedsInput "The file or database is something other than a store.";
+    StoreTooNew "store_too_new" NeedsInput "A later release wrote the store.";
+    StoreDamaged "store_damaged" NeedsInput "A stream fails its checks.";
+    CommitUnknown "commit_unknown" NeedsInput "Whether a commit took effect could not be settled.";
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
