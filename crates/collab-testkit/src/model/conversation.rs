@@ -1,0 +1,76 @@
+//! Reads a request's history, in either API's shape.
+
+use serde_json::Value;
+
+use super::directive;
+
+#[derive(Debug, Default)]
+pub(super) struct Conversation<'a> {
+    /// Every directive, oldest first.
+    pub(super) directives: Vec<&'a str>,
+    /// The newest directive, unless the model has answered it.
+    pub(super) directive: Option<&'a str>,
+    /// The text that holds `directive`, or else the user's last.
+    pub(super) prompt: &'a str,
+    /// The last tool result that follows `prompt`.
+    pub(super) tool_output: Option<&'a Value>,
+}
+
+impl<'a> Conversation<'a> {
+    pub(super) fn read(body: &'a Value) -> Self {
+        let mut conversation = Self::default();
+        let history = body.get("messages").unwrap_or(&body["input"]);
+        if let Some(text) = history.as_str() {
+            conversation.hear(text, true);
+        }
+        for item in elements(history) {
+            let content = &item["content"];
+            match (item["type"].as_str(), item["role"].as_str()) {
+                (Some("function_call_output" | "custom_tool_call_output"), _) => {
+                    conversation.tool_output = Some(&item["output"]);
+                }
+                (_, Some("assistant"))
+                    if !elements(content).any(|part| part["type"] == "tool_use") =>
+                {
+                    (conversation.directive, conversation.prompt, conversation.tool_output) =
+                        (None, "", None);
+                }
+                // Claude Code passes a steer on as a system message.
+                (_, Some(role @ ("user" | "system"))) => {
+                    if let Some(result) =
+                        elements(content).rfind(|part| part["type"] == "tool_result")
+                    {
+                        conversation.tool_output = Some(&result["content"]);
+                    }
+                    texts(content).for_each(|text| conversation.hear(text, role == "user"));
+                }
+                _ => {}
+            }
+        }
+        conversation
+    }
+
+    fn hear(&mut self, text: &'a str, from_user: bool) {
+        let known = self.directives.len();
+        self.directives.extend(text.lines().filter_map(directive::find));
+        if let Some(&newest) = self.directives[known..].last() {
+            (self.directive, self.prompt, self.tool_output) = (Some(newest), text, None);
+        } else if from_user && self.directive.is_none() && !is_host_context(text) {
+            (self.prompt, self.tool_output) = (text, None);
+        }
+    }
+}
+
+/// Both hosts put context of their own into user messages, inside a tag.
+fn is_host_context(text: &str) -> bool {
+    text.starts_with('<') && text.trim_end().ends_with('>')
+}
+
+/// The text of content that is a string or a list of parts.
+pub(super) fn texts(content: &Value) -> impl Iterator<Item = &str> {
+    content.as_str().into_iter().chain(elements(content).filter_map(|part| part["text"].as_str()))
+}
+
+pub(super) fn elements(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map_or(&[][..], Vec::as_slice).iter()
+}

@@ -1,0 +1,80 @@
+//! Error replies, as each vendor words them.
+
+use hyper::StatusCode;
+use hyper::header::{HeaderMap, HeaderValue};
+use serde_json::{Value, json};
+
+use super::{Api, ScriptedModel};
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub(super) status: StatusCode,
+    message: String,
+    limit: Option<Limit>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Limit {
+    Rate,
+    Usage,
+}
+
+impl Failure {
+    pub(super) fn bad_request(message: String) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, message, limit: None }
+    }
+
+    /// A failure worth retrying at once, so it names no reset time.
+    pub(super) fn passing(status: StatusCode) -> Self {
+        Self { status, message: "scripted failure".to_owned(), limit: None }
+    }
+
+    pub(super) fn lasting(status: StatusCode) -> Self {
+        Self {
+            limit: (status == StatusCode::TOO_MANY_REQUESTS).then_some(Limit::Rate),
+            ..Self::passing(status)
+        }
+    }
+
+    pub(super) fn usage_limit() -> Self {
+        Self { limit: Some(Limit::Usage), ..Self::passing(StatusCode::TOO_MANY_REQUESTS) }
+    }
+
+    pub(super) fn body(&self, api: Api) -> Value {
+        if api == Api::Responses && self.limit == Some(Limit::Usage) {
+            let reset = ScriptedModel::RATE_LIMIT_RESET;
+            return json!({"error": {"type": "usage_limit_reached", "message": self.message, "resets_at": reset}});
+        }
+        let kind = match self.status.as_u16() {
+            400 => "invalid_request_error",
+            401 => "authentication_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            429 => "rate_limit_error",
+            529 => "overloaded_error",
+            _ => "api_error",
+        };
+        json!({"type": "error", "error": {"type": kind, "message": self.message}})
+    }
+
+    pub(super) fn add_headers(&self, api: Api, headers: &mut HeaderMap) {
+        if self.limit.is_none() {
+            return;
+        }
+        let reset = HeaderValue::from(ScriptedModel::RATE_LIMIT_RESET);
+        let text = HeaderValue::from_static;
+        match api {
+            Api::Messages => {
+                headers.insert("anthropic-ratelimit-unified-status", text("rejected"));
+                headers
+                    .insert("anthropic-ratelimit-unified-representative-claim", text("five_hour"));
+                headers.insert("anthropic-ratelimit-unified-reset", reset);
+            }
+            Api::Responses => {
+                headers.insert("x-codex-primary-used-percent", text("100"));
+                headers.insert("x-codex-primary-window-minutes", text("300"));
+                headers.insert("x-codex-primary-reset-at", reset);
+            }
+        }
+    }
+}

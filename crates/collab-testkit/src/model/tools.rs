@@ -1,0 +1,128 @@
+//! The tools that a host offers, and how to call them.
+
+use serde_json::{Value, json};
+
+use super::conversation::elements;
+use super::directive;
+
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+    pub(super) input: Input,
+}
+
+#[derive(Debug)]
+pub(super) enum Input {
+    Json(Value),
+    /// For the Responses API's custom tools.
+    Text(String),
+}
+
+impl Call {
+    fn new(name: &str, input: Input) -> Self {
+        Self { namespace: None, name: name.to_owned(), input }
+    }
+}
+
+#[derive(Debug)]
+struct Tool<'a> {
+    namespace: Option<&'a str>,
+    name: &'a str,
+    takes_text: bool,
+}
+
+impl Tool<'_> {
+    /// With `__` between the parts, Codex's MCP tools get the names that Claude Code gives them.
+    fn full_name(&self) -> String {
+        match self.namespace {
+            Some(namespace) => format!("{}__{}", namespace.trim_end_matches('_'), self.name),
+            None => self.name.to_owned(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Tools<'a>(Vec<Tool<'a>>);
+
+impl<'a> Tools<'a> {
+    pub(super) fn read(body: &'a Value) -> Self {
+        let tool = |namespace, spec: &'a Value| {
+            let name = spec["name"].as_str().or(spec["type"].as_str())?;
+            Some(Tool {
+                namespace,
+                name,
+                takes_text: spec["type"] == "custom" && spec.get("input_schema").is_none(),
+            })
+        };
+        // For some models Codex lists the tools in the history.
+        let listed = elements(&body["input"]).flat_map(|item| elements(&item["tools"]));
+        let mut tools = Vec::new();
+        for spec in elements(&body["tools"]).chain(listed) {
+            if spec["type"] == "namespace" {
+                tools.extend(
+                    elements(&spec["tools"]).filter_map(|inner| tool(spec["name"].as_str(), inner)),
+                );
+            } else {
+                tools.extend(tool(None, spec));
+            }
+        }
+        Self(tools)
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.0.iter().map(Tool::full_name).collect()
+    }
+
+    fn find(&self, name: &str) -> Option<&Tool<'a>> {
+        self.0
+            .iter()
+            .find(|tool| tool.full_name() == name)
+            .or_else(|| self.0.iter().find(|tool| tool.name == name))
+    }
+
+    fn offered(&self, name: &str, input: Input) -> Option<Call> {
+        let tool = self.find(name)?;
+        Some(Call { namespace: tool.namespace.map(str::to_owned), ..Call::new(tool.name, input) })
+    }
+
+    /// A call of any tool. One that is not on offer is called all the same: it may be deferred.
+    pub(super) fn any(&self, name: &str, input: &str) -> Result<Call, String> {
+        let tool = self.find(name);
+        let input = match tool {
+            Some(tool) if tool.takes_text => Input::Text(input.to_owned()),
+            _ if input.is_empty() => Input::Json(json!({})),
+            _ => Input::Json(directive::json(input)?),
+        };
+        let namespace = tool.and_then(|tool| tool.namespace).map(str::to_owned);
+        Ok(Call { namespace, ..Call::new(tool.map_or(name, |tool| tool.name), input) })
+    }
+
+    pub(super) fn shell(&self, command: &str) -> Option<Call> {
+        let exec = json!({"cmd": command, "yield_time_ms": 30_000});
+        let script = format!("text((await tools.exec_command({exec})).output)");
+        self.offered(
+            "Bash",
+            Input::Json(json!({"command": command, "description": "scripted command"})),
+        )
+        .or_else(|| self.offered("exec_command", Input::Json(exec)))
+        // Most of Codex's catalogue models reach tools only through JavaScript.
+        .or_else(|| self.offered("exec", Input::Text(script)))
+    }
+
+    pub(super) fn create_file(&self, file: &str, line: &str) -> Option<Call> {
+        let patch = format!("*** Begin Patch\n*** Add File: {file}\n+{line}\n*** End Patch");
+        self.offered(
+            "Write",
+            Input::Json(json!({"file_path": file, "content": format!("{line}\n")})),
+        )
+        .or_else(|| self.offered("apply_patch", Input::Text(patch.clone())))
+        // Codex offers an unknown model no `apply_patch`, but takes this command for one and runs no shell.
+        .or_else(|| self.shell(&format!("apply_patch <<'PATCH'\n{patch}\nPATCH")))
+    }
+
+    /// Claude Code takes structured output by a tool, Codex as the answer's text.
+    pub(super) fn structured_output(&self, value: &Value) -> Option<Call> {
+        self.offered("StructuredOutput", Input::Json(value.clone()))
+    }
+}
