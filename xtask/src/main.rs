@@ -1,3 +1,51 @@
-//! The tasks of this repository.
+//! The tasks of this repository: `cargo xtask TASK`.
 
-fn main() {}
+mod bench;
+mod demo;
+mod hosts;
+// Shared by path, so that this crate depends on nothing and compiles at once.
+#[path = "../../crates/collab-testkit/src/install.rs"]
+#[expect(unreachable_pub, reason = "the items are public in the testkit")]
+mod install;
+mod test;
+mod workspace;
+
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  test                     install the pinned hosts, then run every lint and test
+  demo                     show both real hosts at work, with no account
+  bench [NAME [ARG...]]    run all benchmarks, or one
+  hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
+                           run the real-host tests on other versions of the hosts";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> =
+        std::env::args_os().skip(1).map(|text| text.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let outcome = match arguments.as_slice() {
+        ["help"] | ["-h" | "--help"] | [_, "-h" | "--help"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["test"] => test::run(),
+        ["demo"] => demo::run(),
+        ["bench", rest @ ..] => bench::run(rest),
+        ["hosts", rest @ ..] => hosts::run(rest),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

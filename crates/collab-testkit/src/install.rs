@@ -32,6 +32,16 @@ impl HostVersions {
         Self { codex: version.into(), ..self }
     }
 
+    /// The version of Claude Code.
+    pub fn claude_version(&self) -> &str {
+        &self.claude
+    }
+
+    /// The version of Codex.
+    pub fn codex_version(&self) -> &str {
+        &self.codex
+    }
+
     fn packages(&self) -> [(&str, &str); 2] {
         [("@anthropic-ai/claude-code", &self.claude), ("@openai/codex", &self.codex)]
     }
@@ -71,11 +81,8 @@ pub fn install_hosts(dir: impl AsRef<Path>, versions: &HostVersions) -> io::Resu
         format!("@anthropic-ai/claude-code-{}", platform.npm),
         format!("@openai/codex-{}", platform.npm),
     );
-    let claude = match cfg!(target_env = "musl") {
-        true => format!("{claude}-musl/claude"),
-        false => format!("{claude}/claude"),
-    };
-    link(dir, "claude", &claude)?;
+    let libc = if cfg!(target_env = "musl") { "-musl" } else { "" };
+    link(dir, "claude", &format!("{claude}{libc}/claude"))?;
     link(dir, "codex", &format!("{codex}/vendor/{}/bin/codex", platform.triple))
 }
 

@@ -1,0 +1,11 @@
+//! `cargo xtask demo`: the product at work on both real hosts, with no account.
+
+use crate::Result;
+use crate::workspace::{cargo, pinned_hosts, step};
+
+pub(crate) fn run() -> Result {
+    let hosts = pinned_hosts()?;
+    // In one build, so that the command and the example that runs it share their dependencies.
+    step(&mut cargo(&hosts, "build --package harness-collab --bin collab --example demo"))?;
+    step(&mut cargo(&hosts, "run --quiet --package harness-collab --example demo"))
+}

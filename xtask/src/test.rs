@@ -1,0 +1,18 @@
+//! `cargo xtask test`: every lint and every test.
+
+use crate::Result;
+use crate::workspace::{cargo, pinned_hosts, step};
+
+/// Every step selects the same packages and features, and none sets `RUSTFLAGS`, so that they share their builds.
+const EVERYTHING: &str = "--workspace --all-features";
+
+pub(crate) fn run() -> Result {
+    let hosts = pinned_hosts()?;
+    let cargo = |arguments: &str| cargo(&hosts, arguments);
+    step(&mut cargo("fmt --all --check"))?;
+    step(&mut cargo(&format!("clippy {EVERYTHING} --all-targets -- -D warnings")))?;
+    // As users build it: without the features that only dev-dependencies turn on. Rustdoc reuses this build.
+    step(&mut cargo(&format!("check {EVERYTHING}")))?;
+    step(cargo(&format!("doc {EVERYTHING} --no-deps")).env("RUSTDOCFLAGS", "-D warnings"))?;
+    step(&mut cargo(&format!("test {EVERYTHING} --no-fail-fast")))
+}
