@@ -1,0 +1,148 @@
+//! A tree's stdout, line by line.
+
+use std::{fmt, io, mem};
+
+use tokio::net::unix::pipe;
+use tokio::sync::watch;
+
+use crate::output::{self, CHUNK};
+use crate::supervisor::{Status, leader_exit};
+
+/// Why a line could not be had.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LineError {
+    /// A line passed the cap. The rest of it is skipped, and the lines after it can still be read.
+    #[error("a line of output is longer than {limit} bytes")]
+    TooLong {
+        /// The cap, from [`Command::max_line`](crate::Command::max_line).
+        limit: usize,
+    },
+    /// The pipe failed, which ends the lines.
+    #[error("cannot read the output: {0}")]
+    Io(io::Error),
+}
+
+/// A tree's stdout, split on LF and on nothing else. It does not keep the tree alive.
+pub struct Lines {
+    /// `None` once nothing more will be read.
+    pipe: Option<pipe::Receiver>,
+    status: watch::Receiver<Status>,
+    splitter: Splitter,
+}
+
+impl Lines {
+    pub(crate) fn new(pipe: pipe::Receiver, status: watch::Receiver<Status>, limit: usize) -> Self {
+        Self { pipe: Some(pipe), status, splitter: Splitter { limit, ..Splitter::default() } }
+    }
+
+    /// The next line, without its LF. The last one need not have had one. Cancel-safe.
+    ///
+    /// The lines end with the stream, or once the leader has exited and all that it wrote is read, even if a
+    /// descendant still holds the pipe.
+    pub async fn next(&mut self) -> Option<Result<Vec<u8>, LineError>> {
+        loop {
+            if let Some(line) = self.splitter.next() {
+                return Some(line);
+            }
+            let Some(pipe) = &self.pipe else { return self.splitter.finish().map(Ok) };
+            let read = tokio::select! {
+                biased;
+                _ = leader_exit(&self.status) => {
+                    self.splitter.chunk = output::take_buffered(pipe);
+                    Ok(0)
+                }
+                read = output::read(pipe, &mut self.splitter.chunk) => read,
+            };
+            if !matches!(read, Ok(1..)) {
+                self.pipe = None;
+            }
+            if let Err(error) = read {
+                return Some(Err(LineError::Io(error)));
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Lines {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lines").field("limit", &self.splitter.limit).finish_non_exhaustive()
+    }
+}
+
+/// Scans each byte once. A long line's memory leaves with the line.
+#[derive(Default)]
+struct Splitter {
+    limit: usize,
+    /// The latest read, of about [`CHUNK`] bytes. It is empty whenever `next` gave `None`.
+    chunk: Vec<u8>,
+    consumed: usize,
+    line: Vec<u8>,
+    /// Within a line that was reported as too long.
+    skipping: bool,
+}
+
+impl Splitter {
+    fn next(&mut self) -> Option<Result<Vec<u8>, LineError>> {
+        while self.consumed < self.chunk.len() {
+            let rest = &self.chunk[self.consumed..];
+            let end = memchr::memchr(b'\n', rest);
+            let piece = &rest[..end.unwrap_or(rest.len())];
+            self.consumed += piece.len() + usize::from(end.is_some());
+
+            if self.skipping {
+                self.skipping = end.is_none();
+            } else if piece.len() > self.limit - self.line.len() {
+                (self.line, self.skipping) = (Vec::new(), end.is_none());
+                return Some(Err(LineError::TooLong { limit: self.limit }));
+            } else {
+                self.line.extend_from_slice(piece);
+                if end.is_some() {
+                    return Some(Ok(mem::take(&mut self.line)));
+                }
+            }
+        }
+        self.chunk.clear();
+        self.chunk.shrink_to(CHUNK);
+        self.consumed = 0;
+        None
+    }
+
+    fn finish(&mut self) -> Option<Vec<u8>> {
+        Some(mem::take(&mut self.line)).filter(|line| !line.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn lines_do_not_depend_on_how_reads_fall(
+            bytes in prop::collection::vec(prop::sample::select(&b"\n\rab\xff\0"[..]), 0..200),
+            read_len in 1..40_usize,
+            limit in 0..12_usize,
+        ) {
+            let mut splitter = Splitter { limit, ..Splitter::default() };
+            let mut lines = Vec::new();
+            for read in bytes.chunks(read_len) {
+                splitter.chunk.extend(read);
+                lines.extend(std::iter::from_fn(|| splitter.next()).map(Result::ok));
+            }
+            lines.extend(splitter.finish().map(Some));
+
+            let expected: Vec<_> = bytes
+                .split_inclusive(|&byte| byte == b'\n')
+                .map(|line| line.strip_suffix(b"\n").unwrap_or(line))
+                .map(|line| (line.len() <= limit).then(|| line.to_vec()))
+                .collect();
+            prop_assert_eq!(lines, expected);
+        }
+    }
+}

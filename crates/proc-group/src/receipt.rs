@@ -1,0 +1,64 @@
+//! Reading the receipt that an anchor leaves once it is childless.
+//!
+//! The anchor holds a secret in memory and writes it out last. An identity holds only the secret's hash, so a tree that
+//! can read the identity and write the receipt's folder still cannot forge one.
+
+use std::fs::{self, File};
+use std::{io, os::unix::fs::FileExt, path::PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::Exit;
+use crate::wire::{RECEIPT_LEN, SECRET_LEN};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    folder: PathBuf,
+    digest: String,
+}
+
+impl Receipt {
+    /// A place for a new receipt, and the secret that will make it valid.
+    #[cfg(anchor)]
+    pub(crate) fn new() -> (Self, [u8; SECRET_LEN]) {
+        let mut secret = [0; SECRET_LEN];
+        for half in secret.chunks_mut(16) {
+            half.copy_from_slice(uuid::Uuid::new_v4().as_bytes());
+        }
+        // An identity must serialise, and mean the same in any working directory.
+        let folder = Some(std::env::temp_dir())
+            .filter(|folder| folder.is_absolute() && folder.to_str().is_some());
+        (Self { folder: folder.unwrap_or_else(|| "/tmp".into()), digest: digest(&secret) }, secret)
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        // Whatever a stored identity holds, the name stays that of a receipt.
+        let name: String = self.digest.chars().filter(char::is_ascii_hexdigit).take(32).collect();
+        self.folder.join(format!("proc-group-{name}.receipt"))
+    }
+
+    /// Follows no link, and does not wait on a FIFO put in the receipt's place.
+    pub(crate) fn open(&self) -> Option<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        rustix::fs::open(self.path(), flags, Mode::empty()).ok().map(File::from)
+    }
+
+    /// The leader's exit, if the anchor signed this file.
+    pub(crate) fn verify(&self, file: &File) -> Option<Exit> {
+        let mut content = [0; RECEIPT_LEN];
+        file.read_exact_at(&mut content, 0).ok()?;
+        let (secret, status) = content.split_at(SECRET_LEN);
+        let exit = Exit::from_wait_status(i32::from_le_bytes(status.try_into().ok()?));
+        (digest(secret) == self.digest).then_some(exit)
+    }
+
+    pub(crate) fn discard(&self) {
+        let _: io::Result<()> = fs::remove_file(self.path());
+    }
+}
+
+fn digest(secret: &[u8]) -> String {
+    hex::encode(Sha256::digest(secret))
+}
