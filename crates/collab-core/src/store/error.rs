@@ -32,6 +32,9 @@ pub enum StoreError {
         /// What is wrong there.
         problem: String,
     },
+    /// An address, a name or a size that the store cannot take.
+    #[error("{0}")]
+    Invalid(String),
     /// The file or database holds something else.
     #[error("{0}")]
     NotAStore(String),
@@ -61,6 +64,7 @@ impl StoreError {
             Self::LeaseHeld(_) => Code::LeaseHeld,
             Self::LeaseLost(_) => Code::LeaseLost,
             Self::Damaged { .. } => Code::StoreDamaged,
+            Self::Invalid(_) => Code::InvalidArgument,
             Self::NotAStore(_) => Code::NotAStore,
             Self::TooNew(_) => Code::StoreTooNew,
             Self::Unavailable(_) => Code::StoreUnavailable,

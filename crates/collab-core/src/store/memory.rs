@@ -99,6 +99,7 @@ impl Store for Memory {
     }
 
     async fn commit(&self, commit: &Commit) -> Result<(), StoreError> {
+        commit.check_limits()?;
         let content = &mut *self.content();
         content.check(commit)?;
         for append in commit.appends() {
@@ -216,6 +217,7 @@ impl Store for Memory {
         time: Duration,
         dead: Option<u64>,
     ) -> Result<Lease, StoreError> {
+        Lease::check_limits(name, holder)?;
         let mut content = self.content();
         let fence = match content.holding(name) {
             Some(held) if held.holder() == holder => held.fence(),

@@ -23,6 +23,7 @@ mod commit;
 mod cursor;
 mod error;
 mod lease;
+mod limits;
 mod memory;
 mod port;
 mod stream;

@@ -1,0 +1,56 @@
+//! Choosing a store by its address.
+
+use std::sync::Arc;
+
+use collab_core::store::{Store, StoreError};
+
+/// Opens the store at a file's path or a `postgres://` or `postgresql://` URL, making it if need be.
+pub async fn open(address: &str) -> Result<Arc<dyn Store>, StoreError> {
+    match Kind::of(address)? {
+        #[cfg(feature = "sqlite")]
+        Kind::Sqlite => Ok(Arc::new(crate::Sqlite::open(address).await?)),
+        #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
+        kind => Err(kind.left_out()),
+    }
+}
+
+/// Like [`open`], but gives `None` where no store has been made, and needs only the right to read.
+pub async fn open_existing(address: &str) -> Result<Option<Arc<dyn Store>>, StoreError> {
+    match Kind::of(address)? {
+        #[cfg(feature = "sqlite")]
+        Kind::Sqlite => {
+            Ok(crate::Sqlite::open_existing(address).await?.map(|store| Arc::new(store) as _))
+        }
+        #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
+        kind => Err(kind.left_out()),
+    }
+}
+
+enum Kind {
+    Sqlite,
+    Postgres,
+}
+
+impl Kind {
+    /// A mistyped URL must not become a file, whose name would then show the password.
+    fn of(address: &str) -> Result<Self, StoreError> {
+        let scheme = address.trim_start().split_once(':').map(|(scheme, _)| scheme.to_lowercase());
+        if matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
+            Ok(Self::Postgres)
+        } else if address.is_empty() || address.contains("://") || address.contains("password=") {
+            Err(StoreError::Invalid("a store's address is a path or a postgres:// URL".into()))
+        } else {
+            Ok(Self::Sqlite)
+        }
+    }
+
+    fn left_out(self) -> StoreError {
+        let feature = match self {
+            Self::Sqlite => "sqlite",
+            Self::Postgres => "postgres",
+        };
+        StoreError::Invalid(format!(
+            "this program was built without the `{feature}` feature, which that store needs"
+        ))
+    }
+}

@@ -1,0 +1,95 @@
+//! Wake-ups between processes: a named pipe for each stream that someone waits on.
+//!
+//! No byte is ever sent. Linux reports a hang-up to every reader of a pipe when a writer has come
+//! and gone, so opening and closing it wakes all who wait on that stream and nobody else. Unlike an
+//! inotify instance, a pipe counts against no limit per user and closes at once.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use collab_core::{Digest, store::StreamName};
+use nix::{libc::O_NONBLOCK, sys::stat::Mode, unistd::mkfifo};
+use tokio::sync::watch;
+
+use super::file::create_folder;
+
+/// A pipe this old may have been left by a killed process. A live one just makes it again.
+const STALE: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub(super) struct Bells {
+    folder: PathBuf,
+    /// Rung for every stream, for those in this process who could not get a pipe.
+    any: watch::Sender<()>,
+    swept: AtomicBool,
+}
+
+impl Bells {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, any: watch::Sender::new(()), swept: AtomicBool::new(false) }
+    }
+
+    pub(super) fn ring(&self, stream: &StreamName) {
+        // Fails when nobody waits.
+        let _ = File::options().write(true).custom_flags(O_NONBLOCK).open(self.path(stream));
+        self.any.send_replace(());
+    }
+
+    pub(super) fn any(&self) -> watch::Receiver<()> {
+        self.any.subscribe()
+    }
+
+    /// A pipe that hangs up at the next ring.
+    pub(super) fn listen(&self, stream: &StreamName) -> io::Result<File> {
+        if !cfg!(target_os = "linux") {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let path = self.path(stream);
+        let open = || File::options().read(true).custom_flags(O_NONBLOCK).open(&path);
+        open().or_else(|_| {
+            // A restored backup has no folder yet; a deleted store's must not come back.
+            if self.folder.parent().is_some_and(Path::exists) {
+                create_folder(&self.folder)?;
+            }
+            // Another process may be first.
+            let _ = mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR);
+            open()
+        })
+    }
+
+    pub(super) fn leave(&self, stream: &StreamName) {
+        retire(&self.path(stream));
+    }
+
+    /// True for the first to ask.
+    pub(super) fn claim_sweep(&self) -> bool {
+        !self.swept.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn sweep(&self) {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let made = entry.metadata().and_then(|metadata| metadata.modified());
+            if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE)) {
+                retire(&entry.path());
+            }
+        }
+    }
+
+    fn path(&self, stream: &StreamName) -> PathBuf {
+        self.folder.join(&Digest::of(stream.as_str()).to_string()[..32])
+    }
+}
+
+/// Removes a pipe and then rings it, so that any who still wait there make a new one.
+fn retire(path: &Path) {
+    let ringing = File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(path);
+    if ringing.is_ok() {
+        let _ = fs::remove_file(path);
+    }
+}

@@ -1,0 +1,149 @@
+//! The thread that does a process's writes, many to a transaction.
+//!
+//! Processes take turns through `flock`, which wakes the next one at once; SQLite's own lock can
+//! only be polled. Behind a frozen process this thread waits for good, but its callers give up.
+
+use std::{fs::File, io, sync::Arc, thread};
+
+use collab_core::store::StoreError;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::mpsc;
+
+use super::{
+    bell::Bells,
+    fault::{Fault, may_have_landed},
+    file::{Files, create_folder},
+    write::Write,
+};
+use crate::queue::{self, CAPACITY, Queue};
+
+/// The first process to open a store reads its whole log, so the log is kept short.
+const LOG_PAGES: i64 = 256;
+
+type Job = queue::Job<Write, u64>;
+type Outcome = Result<u64, StoreError>;
+
+/// The thread ends when the queue is dropped.
+pub(super) fn spawn(files: Arc<Files>, bells: Arc<Bells>) -> io::Result<Queue<Write, u64>> {
+    let (queue, jobs) = Queue::new();
+    thread::Builder::new().name("sqlite-writer".into()).spawn(move || run(&files, &bells, jobs))?;
+    Ok(queue)
+}
+
+fn run(files: &Files, bells: &Bells, mut jobs: mpsc::Receiver<Job>) {
+    let mut writer = None;
+    while let Some(first) = jobs.blocking_recv() {
+        let turn = take_turn(files);
+        // Whatever came while we waited shares the sync.
+        let waiting = std::iter::from_fn(|| jobs.try_recv().ok()).take(CAPACITY);
+        let batch: Vec<Job> = [first].into_iter().chain(waiting).filter(Job::claim).collect();
+        let outcomes = turn.map_err(Fault::from).and_then(|_turn| {
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                none => none.insert(Writer::connect(files)?),
+            };
+            Ok(writer.write_each(&batch))
+        });
+        let outcomes =
+            outcomes.unwrap_or_else(|fault| vec![Err(fault.explain(&files.database)); batch.len()]);
+        for (job, outcome) in batch.into_iter().zip(outcomes) {
+            // Before the reply, after which the process may exit.
+            if outcome.is_ok() {
+                job.write.changed_streams().for_each(|stream| bells.ring(stream));
+            }
+            job.finish(outcome);
+        }
+    }
+}
+
+struct Turn(File);
+
+fn take_turn(files: &Files) -> io::Result<Turn> {
+    let folder = File::open(&files.waiters)
+        .or_else(|_| create_folder(&files.waiters).and_then(|()| File::open(&files.waiters)))?;
+    loop {
+        match folder.lock() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            locked => return locked.map(|()| Turn(folder)),
+        }
+    }
+}
+
+impl Drop for Turn {
+    /// Closing is not enough while a child that is being spawned shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+struct Writer<'a> {
+    files: &'a Files,
+    db: Connection,
+    synced: Option<bool>,
+}
+
+impl<'a> Writer<'a> {
+    fn connect(files: &'a Files) -> Result<Self, Fault> {
+        let mut db = files.connect()?;
+        // A new store is made before it has a log, so that the file alone says what it is.
+        if std::fs::metadata(&files.database)?.len() == 0 {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            Write::Migrate.run(&transaction)?;
+            transaction.commit()?;
+        }
+        db.execute_batch(
+            "PRAGMA journal_mode = WAL;
+             PRAGMA fullfsync = ON;
+             PRAGMA wal_autocheckpoint = 0;
+             PRAGMA journal_size_limit = 4194304;",
+        )?;
+        Ok(Self { files, db, synced: None })
+    }
+
+    fn write_each(&mut self, batch: &[Job]) -> Vec<Outcome> {
+        if let Err(error) = self.shorten_log() {
+            tracing::warn!(%error, "could not move the store's log into its file");
+        }
+        match self.write_together(batch) {
+            Ok(outcomes) => outcomes,
+            // One write that does not fit on the disk must not fail the others.
+            Err(Fault::Sqlite(_)) if batch.len() > 1 => {
+                batch.chunks(1).flat_map(|job| self.write_each(job)).collect()
+            }
+            Err(fault) => vec![Err(fault.explain(&self.files.database)); batch.len()],
+        }
+    }
+
+    /// Done before a write rather than after, because only a write starts the log afresh. A run of
+    /// processes that each commit once would otherwise grow it without end.
+    fn shorten_log(&self) -> rusqlite::Result<()> {
+        let pages: i64 = self.db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1))?;
+        if pages >= LOG_PAGES {
+            self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
+        }
+        Ok(())
+    }
+
+    fn write_together(&mut self, batch: &[Job]) -> Result<Vec<Outcome>, Fault> {
+        let synced = batch.iter().any(|job| job.write.is_synced());
+        if self.synced != Some(synced) {
+            self.db.pragma_update(None, "synchronous", if synced { "FULL" } else { "NORMAL" })?;
+            self.synced = Some(synced);
+        }
+        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let outcomes = batch.iter().map(|job| match job.write.run(&transaction) {
+            Ok(fence) => Ok(Ok(fence)),
+            Err(Fault::Refused(refusal)) => Ok(Err(refusal)),
+            Err(fault) => Err(fault),
+        });
+        let outcomes = outcomes.collect::<Result<_, _>>()?;
+        match transaction.commit() {
+            Ok(()) => Ok(outcomes),
+            Err(error) if may_have_landed(&error) => {
+                let cause = Fault::from(error).explain(&self.files.database);
+                Err(StoreError::Unknown(cause.to_string()).into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! One task for each stream that is being waited on.
+//!
+//! Callers drop and repeat `changed` for every event that they handle. The task outlives those
+//! calls, so that repeating one costs no query.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use collab_core::store::{StoreError, StreamName, StreamState};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+
+/// How long a lost wake-up goes unnoticed, and how long a task outlives its last caller.
+pub(crate) const SLOW_POLL: Duration = Duration::from_secs(2);
+
+/// A store's way to learn of one stream's commits.
+pub(crate) trait Probe: Send + 'static {
+    /// The stream's state. Any later commit ends the next `wait`, unless its wake-up is lost.
+    fn look(&mut self) -> impl Future<Output = Result<StreamState, StoreError>> + Send;
+
+    /// Returns on a wake-up.
+    fn wait(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+/// The head's position, which removal takes to the maximum.
+type Progress = Result<u64, StoreError>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Watches(Arc<Mutex<HashMap<StreamName, Entry>>>);
+
+#[derive(Debug)]
+struct Entry {
+    progress: watch::Receiver<Progress>,
+    asked: Instant,
+}
+
+impl Watches {
+    pub(crate) async fn changed<P: Probe>(
+        &self,
+        stream: &StreamName,
+        seen: u64,
+        probe: impl FnOnce() -> P,
+    ) -> Result<(), StoreError> {
+        let mut progress = self.subscribe(stream, probe);
+        let is_news = |progress: &Progress| {
+            progress.as_ref().map_or(true, |&position| position > seen || position == u64::MAX)
+        };
+        match progress.wait_for(is_news).await {
+            Ok(progress) => progress.clone().map(drop),
+            // The task's runtime has ended. The next call starts another.
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn subscribe<P: Probe>(
+        &self,
+        stream: &StreamName,
+        probe: impl FnOnce() -> P,
+    ) -> watch::Receiver<Progress> {
+        let mut entries = self.entries();
+        if let Some(entry) = entries.get_mut(stream)
+            && entry.progress.has_changed().is_ok()
+        {
+            entry.asked = Instant::now();
+            return entry.progress.clone();
+        }
+        let (sender, progress) = watch::channel(Ok(0));
+        entries.insert(stream.clone(), Entry { progress: progress.clone(), asked: Instant::now() });
+        tokio::spawn(self.clone().run(stream.clone(), probe(), sender));
+        progress
+    }
+
+    async fn run(self, stream: StreamName, mut probe: impl Probe, sender: watch::Sender<Progress>) {
+        loop {
+            let position = match probe.look().await {
+                Ok(StreamState::Absent) => 0,
+                Ok(StreamState::Live { head, .. }) => head.position(),
+                Ok(StreamState::Removed) => u64::MAX,
+                Err(error) => {
+                    self.entries().remove(&stream);
+                    sender.send_modify(|progress| *progress = Err(error));
+                    return;
+                }
+            };
+            sender.send_if_modified(|old| std::mem::replace(old, Ok(position)) != Ok(position));
+            let _ = timeout(SLOW_POLL, probe.wait()).await;
+
+            let mut entries = self.entries();
+            let recent =
+                entries.get(&stream).is_some_and(|entry| entry.asked.elapsed() < SLOW_POLL);
+            // The entry itself holds one receiver.
+            if !recent && sender.receiver_count() <= 1 {
+                entries.remove(&stream);
+                return;
+            }
+        }
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<StreamName, Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
