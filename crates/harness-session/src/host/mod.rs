@@ -1,0 +1,18 @@
+//! The port that an adapter implements, and the parts that every adapter needs.
+//!
+//! An adapter translates and nothing more. The session decides what is sent and when, keeps the
+//! journal, enforces limits, and recovers.
+
+mod conversation;
+mod event;
+mod json;
+mod mcp;
+mod port;
+mod program;
+
+pub use conversation::{Conversation, Model, Owner};
+pub use event::{Activity, HostEvent, Recorded};
+pub use json::parse_line;
+pub use mcp::{McpServer, read_mcp_servers};
+pub use port::{Connection, Feature, Host, IntoHost, Launch, Opened, Start, Started, TreeRecord};
+pub use program::{Profile, Program};

@@ -1,0 +1,278 @@
+//! How a session runs. Settings are journaled, and may change between turns.
+
+use std::{path::PathBuf, time::Duration};
+
+use collab_core::{Code, Error};
+use proc_group::Scope;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::{
+    paths::{real_directory, real_file},
+    schema,
+};
+
+/// Options for a session or for its next turn. One that is left out keeps its earlier value.
+///
+/// When an option that the host sees changes, the host is stopped and resumed before the turn, so
+/// that what it reports can be checked again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    #[serde(flatten)]
+    host: HostSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvals: Option<Approvals>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_limit_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    silence_limit_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proof: Option<Scope>,
+}
+
+/// The part of the [`Settings`] that an adapter hands to its host. Paths are real and absolute.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HostSettings {
+    /// The model, in the host's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The reasoning effort, in the host's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    /// Text added to the host's own instructions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// More directories that the agent may work in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra_directories: Option<Vec<PathBuf>>,
+    /// A JSON file with an `mcpServers` object. Read it with
+    /// [`read_mcp_servers`](crate::host::read_mcp_servers).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_config: Option<PathBuf>,
+    /// The JSON Schema that each answer must meet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Value>,
+    /// Whether the model may go on working after its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub background_work: Option<bool>,
+    /// The permissions that were asked for. The adapter supplies defaults that ask before writing.
+    #[serde(skip_serializing_if = "Permissions::is_empty")]
+    pub permissions: Permissions,
+}
+
+/// Who decides on reviews.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Approvals {
+    /// Every review waits for an answer.
+    #[default]
+    Ask,
+    /// Approvals are accepted. Questions wait for an answer.
+    All,
+    /// Every review is declined.
+    None,
+}
+
+/// A host's permissions as the journal keeps them. Make one from the host crate's typed form.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Permissions(Map<String, Value>);
+
+impl Permissions {
+    /// Takes the fields of a struct. A field that is null is left out, and so keeps its earlier value.
+    pub fn from_typed(typed: &impl Serialize) -> Self {
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(typed) else {
+            return Self::default();
+        };
+        fields.retain(|_, value| !value.is_null());
+        Self(fields)
+    }
+
+    /// Reads them as a host's own type. That type should deny unknown fields, so that another
+    /// host's permissions are refused by name.
+    pub fn to_typed<T: DeserializeOwned>(&self, host: &str) -> Result<T, Error> {
+        serde_json::from_value(Value::Object(self.0.clone())).map_err(|error| {
+            Error::new(Code::Unsupported, format!("{host} has no such permission: {error}"))
+        })
+    }
+
+    /// Whether none is set.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Settings {
+    /// Settings that change nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the model.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.host.model = Some(model.into());
+        self
+    }
+
+    /// Chooses the reasoning effort.
+    pub fn effort(mut self, effort: impl Into<String>) -> Self {
+        self.host.effort = Some(effort.into());
+        self
+    }
+
+    /// Appends text to the host's own instructions.
+    pub fn instructions(mut self, text: impl Into<String>) -> Self {
+        self.host.instructions = Some(text.into());
+        self
+    }
+
+    /// Lets the agent work in these directories as well.
+    pub fn extra_directories(
+        mut self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Self {
+        self.host.extra_directories = Some(paths.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Starts the MCP servers in this JSON file. The journal keeps its path, never its content.
+    pub fn mcp_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.host.mcp_config = Some(path.into());
+        self
+    }
+
+    /// Asks for answers that meet a JSON Schema, and fails a turn whose answer does not.
+    /// [`Value::Null`] goes back to free text.
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        // `false` stands for "cleared", because null would not survive a trip through JSON.
+        self.host.output_schema = Some(if schema.is_null() { Value::Bool(false) } else { schema });
+        self
+    }
+
+    /// Lets the model go on working after its turn. The host may then start turns by itself.
+    pub fn background_work(mut self, allowed: bool) -> Self {
+        self.host.background_work = Some(allowed);
+        self
+    }
+
+    /// Changes permissions. Those that it leaves out stay as they are.
+    pub fn permissions(mut self, permissions: impl Into<Permissions>) -> Self {
+        self.host.permissions.0.extend(permissions.into().0);
+        self
+    }
+
+    /// Chooses who decides on reviews.
+    pub fn approvals(mut self, approvals: Approvals) -> Self {
+        self.approvals = Some(approvals);
+        self
+    }
+
+    /// Ends a turn as a timeout once it has run this long. Zero lifts the limit.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit_ms = Some(millis(limit));
+        self
+    }
+
+    /// Ends a turn as a timeout once the host has been silent this long, not counting the time that
+    /// a review waits. Zero lifts the limit.
+    pub fn silence_limit(mut self, limit: Duration) -> Self {
+        self.silence_limit_ms = Some(millis(limit));
+        self
+    }
+
+    /// Keeps a worker and its host warm this long after a turn. The default is zero.
+    pub fn keep(mut self, idle: Duration) -> Self {
+        self.keep_ms = Some(millis(idle));
+        self
+    }
+
+    /// The weakest stop proof to accept. The default is the best that the platform has.
+    pub fn proof(mut self, scope: Scope) -> Self {
+        self.proof = Some(scope);
+        self
+    }
+
+    /// The part that the host sees.
+    pub fn for_host(&self) -> &HostSettings {
+        &self.host
+    }
+
+    /// Who decides on reviews.
+    pub fn get_approvals(&self) -> Approvals {
+        self.approvals.unwrap_or_default()
+    }
+
+    /// How long a worker stays after a turn.
+    pub fn get_keep(&self) -> Duration {
+        Duration::from_millis(self.keep_ms.unwrap_or(0))
+    }
+
+    /// The weakest stop proof to accept.
+    pub fn get_proof(&self) -> Scope {
+        self.proof.unwrap_or_else(Scope::best)
+    }
+
+    pub(crate) fn get_time_limit(&self) -> Option<Duration> {
+        self.time_limit_ms.filter(|&ms| ms > 0).map(Duration::from_millis)
+    }
+
+    pub(crate) fn get_silence_limit(&self) -> Option<Duration> {
+        self.silence_limit_ms.filter(|&ms| ms > 0).map(Duration::from_millis)
+    }
+
+    /// These settings with `changes` laid over them.
+    pub(crate) fn with(&self, changes: &Settings) -> Settings {
+        let (old, new) = (self.host.clone(), changes.host.clone());
+        let mut permissions = old.permissions;
+        permissions.0.extend(new.permissions.0);
+        let host = HostSettings {
+            model: new.model.or(old.model),
+            effort: new.effort.or(old.effort),
+            instructions: new.instructions.or(old.instructions),
+            extra_directories: new.extra_directories.or(old.extra_directories),
+            mcp_config: new.mcp_config.or(old.mcp_config),
+            output_schema: new
+                .output_schema
+                .or(old.output_schema)
+                .filter(|schema| *schema != false),
+            background_work: new.background_work.or(old.background_work),
+            permissions,
+        };
+        Settings {
+            host,
+            approvals: changes.approvals.or(self.approvals),
+            time_limit_ms: changes.time_limit_ms.or(self.time_limit_ms),
+            silence_limit_ms: changes.silence_limit_ms.or(self.silence_limit_ms),
+            keep_ms: changes.keep_ms.or(self.keep_ms),
+            proof: changes.proof.or(self.proof),
+        }
+    }
+
+    /// Checks what no host is needed for, and makes the paths mean the same to any process.
+    pub async fn checked(mut self) -> Result<Self, Error> {
+        for directory in self.host.extra_directories.iter_mut().flatten() {
+            *directory = real_directory(directory).await?;
+        }
+        if let Some(path) = &mut self.host.mcp_config {
+            *path = real_file("MCP configuration", path).await?.0;
+            crate::host::read_mcp_servers(path).await?;
+        }
+        if let Some(schema) = self.host.output_schema.as_ref().filter(|schema| **schema != false) {
+            schema::compile(schema)?;
+        }
+        Ok(self)
+    }
+}
+
+/// Rounds up, so that a tiny limit is not taken for none, and caps at a century, so that adding the
+/// result to a clock cannot overflow.
+fn millis(duration: Duration) -> u64 {
+    const CENTURY: u128 = 100 * 365 * 24 * 3_600_000;
+    duration.as_nanos().div_ceil(1_000_000).min(CENTURY) as u64
+}
