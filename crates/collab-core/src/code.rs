@@ -100,6 +100,42 @@ codes! {
     HostTimeout "host_timeout" NeedsInput "The host did not reply in time.";
     HostProtocol "host_protocol" NeedsInput "The host said something that cannot be used.";
 
+    // Tasks
+    UnknownTask "unknown_task" Invalid "No task has this id.";
+    TaskExists "task_exists" Invalid "A task with this id has another plan.";
+    UnknownSubtask "unknown_subtask" Invalid "The subtask has had no attempt.";
+    UnknownMessage "unknown_message" Invalid "The task has no such message or open question.";
+    UnknownEvidence "unknown_evidence" Invalid "The store has no evidence with this digest.";
+    InvalidEnvelope "invalid_envelope" Invalid "The envelope is malformed, altered or over a limit.";
+    MessageConflict "message_conflict" Invalid "The message id was used with other content.";
+    StaleEpoch "stale_epoch" Invalid "The message is not of the current owner epoch.";
+    WrongSender "wrong_sender" Invalid "The sender may not send this message.";
+    SelfApproval "self_approval" Invalid "An assignee cannot answer its own question or block.";
+    LeaseRequired "lease_required" Invalid "Only the holder of the task's lease can send this.";
+    AttemptOpen "attempt_open" Invalid "The subtask's latest attempt is not closed.";
+    AttemptClosed "attempt_closed" Invalid "The attempt is closed or being cancelled.";
+    AttemptTaken "attempt_taken" Invalid "Another agent took the attempt first.";
+    NotAcknowledged "not_acknowledged" Invalid "No agent has accepted the attempt.";
+    NoReport "no_report" Invalid "The attempt has no report to accept.";
+    RetryRequired "retry_required" Invalid "A turn was lost, so only an explicit retry runs the subtask again.";
+    ClaimConflict "claim_conflict" Invalid "Another attempt holds a claim that excludes this one.";
+    NotCancellable "not_cancellable" Invalid "The attempt was not seen active.";
+    ProofRequired "proof_required" Invalid "Closing an attempt takes a stop proof from its runner.";
+    ProofInsufficient "proof_insufficient" NeedsInput "The stop proof is too weak to release claims.";
+    TerminalStateUnexpected "terminal_state_unexpected" NeedsInput "The turn ended, but not by the interrupt.";
+    NoResult "no_result" NeedsInput "The host has no usable result of that turn.";
+
+    // Targets
+    TaskMismatch "task_mismatch" Invalid "The call names another task.";
+    EpochMismatch "epoch_mismatch" Invalid "The target names another owner epoch than the record.";
+    AttemptMismatch "attempt_mismatch" Invalid "The call names another attempt than the record.";
+    AssigneeMismatch "assignee_mismatch" Invalid "The target names another assignee than the record.";
+    HarnessMismatch "harness_mismatch" Invalid "The target names another harness than the record.";
+    RunnerMismatch "runner_mismatch" Invalid "The call names another runner than the record.";
+    ConversationMismatch "conversation_mismatch" Invalid "The call names another conversation than the record.";
+    RunMismatch "run_mismatch" Invalid "The call names another run than the record.";
+    DirectoryMismatch "directory_mismatch" Invalid "The call names another real directory than the record.";
+
     // Stores
     StoreConflict "store_conflict" Invalid "Another writer committed first.";
     KeyTaken "key_taken" Invalid "The store already holds this key.";

@@ -74,3 +74,4 @@ id!(
 );
 id!(ReviewId, "review id", "Names an approval or a question.");
 id!(CommandId, "command id", "Names a command in a session's inbox.");
+id!(MessageId, "message id", "Names an envelope of a task.");

@@ -1,13 +1,14 @@
-//! The vocabulary that every part of harness-collab shares: ids, digests, error codes, and the
-//! [`Store`](store::Store) port with its in-memory implementation.
+//! The vocabulary that every part of harness-collab shares: ids, digests, error codes, the
+//! [`Store`](store::Store) port with its in-memory implementation, and the durable [`task`] record.
 
 mod code;
 mod digest;
 mod error;
 mod id;
 pub mod store;
+pub mod task;
 
 pub use code::{Class, Code};
 pub use digest::Digest;
 pub use error::Error;
-pub use id::{CommandId, ParseIdError, ReviewId, SessionId, TurnId};
+pub use id::{CommandId, MessageId, ParseIdError, ReviewId, SessionId, TurnId};

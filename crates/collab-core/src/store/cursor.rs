@@ -60,7 +60,15 @@ impl Cursor {
     /// The next records; none at the end. Sound records before a damaged one are yielded first.
     /// Cancel-safe.
     pub async fn next_page(&mut self, store: &dyn Store) -> Result<Vec<Record>, StoreError> {
-        let page = store.read(&self.stream, self.position, PAGE_RECORDS).await?;
+        self.next_records(store, PAGE_RECORDS).await
+    }
+
+    pub(crate) async fn next_records(
+        &mut self,
+        store: &dyn Store,
+        limit: usize,
+    ) -> Result<Vec<Record>, StoreError> {
+        let page = store.read(&self.stream, self.position, limit).await?;
         let head = match page.state {
             StreamState::Live { head, .. } => head,
             StreamState::Absent => Head::EMPTY,

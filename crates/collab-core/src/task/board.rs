@@ -1,0 +1,177 @@
+//! The open attempts of all tasks in a store, and their claims.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::{
+    AttemptId, Claim, Party,
+    claim::ClaimIndex,
+    replica::{Fold, Replica},
+};
+use crate::{
+    Code, Error,
+    store::{Commit, IntoStore, Store, StreamName},
+};
+
+/// The open attempts of all tasks in a store. Clones share what they have read.
+///
+/// It is one stream, written in the same commit as each `ASSIGN`, taking `ACK` and closing message.
+/// So claims are taken all at once or not at all, and no attempt holds some while it waits for more.
+#[derive(Debug, Clone)]
+pub struct Board {
+    store: Arc<dyn Store>,
+    replica: Arc<Mutex<Replica<Held>>>,
+}
+
+/// An attempt that is not closed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpenAttempt {
+    /// Its name.
+    pub id: AttemptId,
+    /// Who it is addressed to or who took it. With none, an `ACK` takes it.
+    pub assignee: Option<Party>,
+    /// The claims that it holds.
+    pub claims: Vec<Claim>,
+    /// The placement that its `ASSIGN` gave.
+    pub placement: Value,
+}
+
+/// The board at one instant.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Openings {
+    /// What to give [`Board::changed`] to wait for anything newer.
+    pub position: u64,
+    /// The open attempts, in the order of their ids.
+    pub attempts: Vec<OpenAttempt>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Posting {
+    Opened(OpenAttempt),
+    Taken(AttemptId, Party),
+    Closed(AttemptId),
+}
+
+impl Board {
+    /// The board of this store.
+    pub fn new(store: impl IntoStore) -> Self {
+        let replica = Replica::new(Self::stream(), Held::default());
+        Self { store: store.into_store(), replica: Arc::new(Mutex::new(replica)) }
+    }
+
+    /// The attempts that are open now.
+    pub async fn openings(&self) -> Result<Openings, Error> {
+        self.read(|replica| Openings {
+            position: replica.position(),
+            attempts: replica.state().open.values().cloned().collect(),
+        })
+        .await
+    }
+
+    /// Where the board stands now. Take it before an `ASSIGN`, so that no release is missed.
+    pub async fn position(&self) -> Result<u64, Error> {
+        self.read(Replica::position).await
+    }
+
+    /// Waits until an attempt is opened, taken or closed after `seen`, and gives the new position.
+    /// Cancel-safe.
+    pub async fn changed(&self, seen: u64) -> Result<u64, Error> {
+        loop {
+            let position = self.position().await?;
+            if position > seen {
+                return Ok(position);
+            }
+            self.store.changed(&Self::stream(), seen).await?;
+        }
+    }
+
+    /// An attempt that excludes one of these claims, if there is one.
+    pub async fn conflict(&self, claims: &[Claim]) -> Result<Option<AttemptId>, Error> {
+        self.read(|replica| Some(replica.state().claims.conflict(claims)?.1.clone())).await
+    }
+
+    /// Waits until nothing excludes these claims. Another `ASSIGN` may still be first. Cancel-safe.
+    pub async fn released(&self, claims: &[Claim]) -> Result<(), Error> {
+        let mut seen = self.position().await?;
+        while self.conflict(claims).await?.is_some() {
+            seen = self.changed(seen).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn stream() -> StreamName {
+        StreamName::new("claims", "all")
+    }
+
+    /// Adds the posting to the commit, unless its claims are excluded.
+    pub(super) async fn post(&self, commit: &mut Commit, posting: &Posting) -> Result<(), Error> {
+        self.read(|replica| {
+            if let Posting::Opened(opened) = posting
+                && let Some((claim, holder)) = replica.state().claims.conflict(&opened.claims)
+            {
+                let problem = format!("{holder} holds a claim that overlaps {}", claim.resource());
+                return Err(Error::new(Code::ClaimConflict, problem));
+            }
+            replica.append(commit, posting).map(drop)
+        })
+        .await?
+    }
+
+    async fn read<T>(&self, view: impl FnOnce(&Replica<Held>) -> T) -> Result<T, Error> {
+        let mut replica = self.replica.lock().await;
+        replica.catch_up(&*self.store).await?;
+        Ok(view(&replica))
+    }
+}
+
+#[derive(Debug, Default)]
+struct Held {
+    open: BTreeMap<AttemptId, OpenAttempt>,
+    claims: ClaimIndex,
+}
+
+impl Held {
+    fn insert(&mut self, attempt: OpenAttempt) {
+        self.claims.insert(&attempt.id, &attempt.claims);
+        self.open.insert(attempt.id.clone(), attempt);
+    }
+}
+
+impl Fold for Held {
+    type Event = Posting;
+
+    fn fold(&mut self, posting: Posting) -> Result<(), String> {
+        let not_open = |id: &AttemptId| format!("{id} is not open");
+        match posting {
+            Posting::Opened(attempt) => self.insert(attempt),
+            Posting::Taken(id, taker) => {
+                self.open.get_mut(&id).ok_or_else(|| not_open(&id))?.assignee = Some(taker);
+            }
+            Posting::Closed(id) => {
+                let attempt = self.open.remove(&id).ok_or_else(|| not_open(&id))?;
+                self.claims.remove(&id, &attempt.claims);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for Held {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.open.values())
+    }
+}
+
+impl<'de> Deserialize<'de> for Held {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut held = Self::default();
+        Vec::deserialize(deserializer)?.into_iter().for_each(|attempt| held.insert(attempt));
+        Ok(held)
+    }
+}

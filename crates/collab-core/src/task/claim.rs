@@ -1,0 +1,132 @@
+//! Claims, and which of them exclude each other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, real_path};
+use crate::Error;
+
+/// An attempt's hold on a resource. A write claim excludes all others, across all tasks of a store.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Claim {
+    access: Access,
+    resource: Resource,
+}
+
+/// What a claim is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Shared with other readers.
+    Read,
+    /// Shared with no one.
+    Write,
+}
+
+/// What a claim is on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Resource {
+    /// A real path, and all that is under it.
+    Path(PathBuf),
+    /// Whatever the agents agree that this name means.
+    Named(String),
+}
+
+impl Claim {
+    /// A read claim on the [`real_path`] of `path`.
+    pub async fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self { access: Access::Read, resource: Resource::Path(real_path(path).await?) })
+    }
+
+    /// A write claim on the [`real_path`] of `path`.
+    pub async fn write(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Self { access: Access::Write, resource: Resource::Path(real_path(path).await?) })
+    }
+
+    /// A claim on a named resource, such as a test database.
+    pub fn named(access: Access, name: impl Into<String>) -> Self {
+        Self { access, resource: Resource::Named(name.into()) }
+    }
+
+    /// What it is for.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// What it is on.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => write!(f, "{path:?}"),
+            Self::Named(name) => write!(f, "the resource {name:?}"),
+        }
+    }
+}
+
+type Holders = BTreeMap<Resource, BTreeSet<AttemptId>>;
+
+/// The claims that are held, arranged so that a look-up does not visit them all.
+#[derive(Debug, Default)]
+pub(super) struct ClaimIndex {
+    reads: Holders,
+    writes: Holders,
+}
+
+impl ClaimIndex {
+    pub(super) fn insert(&mut self, holder: &AttemptId, claims: &[Claim]) {
+        for claim in claims {
+            self.side(claim).entry(claim.resource.clone()).or_default().insert(holder.clone());
+        }
+    }
+
+    pub(super) fn remove(&mut self, holder: &AttemptId, claims: &[Claim]) {
+        for claim in claims {
+            let side = self.side(claim);
+            let Some(holders) = side.get_mut(&claim.resource) else { continue };
+            holders.remove(holder);
+            if holders.is_empty() {
+                side.remove(&claim.resource);
+            }
+        }
+    }
+
+    /// The first of the wanted claims that is excluded, and one attempt that excludes it.
+    pub(super) fn conflict<'a>(&self, wanted: &'a [Claim]) -> Option<(&'a Claim, &AttemptId)> {
+        wanted.iter().find_map(|claim| {
+            let holder = overlap(&self.writes, &claim.resource).or_else(|| match claim.access {
+                Access::Write => overlap(&self.reads, &claim.resource),
+                Access::Read => None,
+            });
+            Some((claim, holder?))
+        })
+    }
+
+    fn side(&mut self, claim: &Claim) -> &mut Holders {
+        match claim.access {
+            Access::Read => &mut self.reads,
+            Access::Write => &mut self.writes,
+        }
+    }
+}
+
+fn overlap<'a>(held: &'a Holders, wanted: &Resource) -> Option<&'a AttemptId> {
+    let Resource::Path(path) = wanted else { return held.get(wanted)?.first() };
+    // Paths sort by component, so those under a folder follow it directly.
+    match held.range(wanted..).next() {
+        Some((Resource::Path(next), holders)) if next.starts_with(path) => holders.first(),
+        _ => path.ancestors().find_map(|above| held.get(&Resource::Path(above.into())))?.first(),
+    }
+}

@@ -1,0 +1,166 @@
+//! A task in a store: opening it and reading it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::{
+    AttemptId, Board, Entry, Evidence, Log, Party, Record, Subtask, SubtaskId, TaskId,
+    envelope::check_depth,
+    log::Event,
+    replica::{Replica, decode, encode, read_one},
+};
+use crate::{
+    Code, Error, MessageId,
+    store::{Commit, Cursor, Head, Holding, IntoStore, Lease, Store, StoreError, StreamName},
+};
+
+/// A task in a store. Any number of processes may have it open. Clones share what they have read.
+///
+/// It needs no lease to read, to submit an assignee's messages, or to act as an operator.
+#[derive(Debug, Clone)]
+pub struct Task {
+    id: TaskId,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) stream: StreamName,
+    pub(super) replica: Arc<Mutex<Replica<Record>>>,
+    board: Board,
+    /// Who the messages are from that the handle writes itself.
+    pub(super) party: Party,
+    pub(super) tenure: Option<Tenure>,
+}
+
+/// What a coordinator's handle has beyond any other.
+#[derive(Debug, Clone)]
+pub(super) struct Tenure {
+    pub(super) lease: Lease,
+    pub(super) epoch: u64,
+}
+
+impl Task {
+    /// Makes the task with a plan in the caller's own JSON, or opens it if it has that same plan.
+    pub async fn create(store: impl IntoStore, id: TaskId, plan: Value) -> Result<Self, Error> {
+        check_depth(&plan).map_err(|problem| Error::new(Code::InvalidArgument, problem))?;
+        let task = Self::new(store.into_store(), id);
+        let mut commit = Commit::new();
+        let created = encode(&Event::Created { plan: plan.clone() })?;
+        commit.stream(&task.stream, Head::EMPTY).push(created);
+        match commit.apply(&*task.store).await {
+            Ok(()) => Ok(task),
+            Err(StoreError::Conflict(_)) if task.plan().await? == plan => Ok(task),
+            Err(StoreError::Conflict(_)) => {
+                Err(Error::new(Code::TaskExists, format!("the task {} has another plan", task.id)))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Opens a task that exists.
+    pub async fn open(store: impl IntoStore, id: TaskId) -> Result<Self, Error> {
+        let task = Self::new(store.into_store(), id);
+        if task.position().await? == 0 {
+            return Err(Error::new(Code::UnknownTask, format!("there is no task {}", task.id)));
+        }
+        Ok(task)
+    }
+
+    fn new(store: Arc<dyn Store>, id: TaskId) -> Self {
+        let stream = StreamName::new("task", &id);
+        let replica = Arc::new(Mutex::new(Replica::new(stream.clone(), Record::new(id.clone()))));
+        let (board, party) = (Board::new(store.clone()), Party::operator("operator"));
+        Self { id, store, stream, replica, board, party, tenure: None }
+    }
+
+    /// A handle without the lease that queries, cancels, retries and resolves under this name.
+    #[must_use]
+    pub fn as_operator(&self, name: impl Into<String>) -> Self {
+        Self { party: Party::operator(name), tenure: None, ..self.clone() }
+    }
+
+    /// The task's id.
+    pub fn id(&self) -> &TaskId {
+        &self.id
+    }
+
+    /// The board of its store.
+    pub fn board(&self) -> &Board {
+        &self.board
+    }
+
+    /// The evidence in its store.
+    pub fn evidence(&self) -> Evidence {
+        Evidence::new(self.store.clone())
+    }
+
+    /// The plan that it was made with.
+    pub async fn plan(&self) -> Result<Value, Error> {
+        let first = read_one(&*self.store, &self.stream, 1).await?;
+        match first.map(|record| decode(&self.stream, &record)).transpose()? {
+            Some(Event::Created { plan }) => Ok(plan),
+            _ => Err(StoreError::damaged(&self.stream, 1, "the plan is missing").into()),
+        }
+    }
+
+    /// Looks at the current record without copying it.
+    pub async fn read<T>(&self, view: impl FnOnce(&Record) -> T) -> Result<T, Error> {
+        let mut replica = self.replica.lock().await;
+        replica.catch_up(&*self.store).await?;
+        Ok(view(replica.state()))
+    }
+
+    /// A copy of the current record, which takes time in proportion to the number of subtasks.
+    pub async fn status(&self) -> Result<Record, Error> {
+        self.read(Record::clone).await
+    }
+
+    /// One subtask as it stands now, unless it has had no attempt.
+    pub async fn subtask(&self, id: &SubtaskId) -> Result<Option<Subtask>, Error> {
+        self.read(|record| record.subtask(id).cloned()).await
+    }
+
+    /// The attempt that the subtask's next `ASSIGN` must name.
+    pub async fn next_attempt(&self, subtask: &SubtaskId) -> Result<AttemptId, Error> {
+        self.read(|record| record.next_attempt(subtask)).await
+    }
+
+    /// Where its stream ends now.
+    pub async fn position(&self) -> Result<u64, Error> {
+        let mut replica = self.replica.lock().await;
+        replica.catch_up(&*self.store).await?;
+        Ok(replica.position())
+    }
+
+    /// Its history after a position; all of it after 0.
+    pub fn log(&self, after: u64) -> Log {
+        Log { store: self.store.clone(), cursor: Cursor::after(self.stream.clone(), after) }
+    }
+
+    /// The recorded envelope that has this id, however old.
+    pub async fn message(&self, id: MessageId) -> Result<Option<Entry>, Error> {
+        let Some(position) = self.store.key(&self.message_key(id)).await? else { return Ok(None) };
+        let position = position.parse().unwrap_or(0);
+        if let Some(record) = read_one(&*self.store, &self.stream, position).await?
+            && let Some(entry) = Entry::decode(&self.stream, &record)?
+            && entry.envelope.id() == id
+        {
+            return Ok(Some(entry));
+        }
+        let problem = format!("message {id} is not where its key says");
+        Err(StoreError::damaged(&self.stream, position, problem).into())
+    }
+
+    /// Who has the task's lease.
+    pub async fn holding(&self) -> Result<Option<Holding>, Error> {
+        Ok(self.store.holding(&self.stream).await?)
+    }
+
+    pub(super) fn message_key(&self, id: MessageId) -> String {
+        format!("message/{}/{id}", self.id)
+    }
+
+    /// The epoch that the handle acts in. An operator always acts in the current one.
+    pub(super) fn epoch_in(&self, record: &Record) -> u64 {
+        self.tenure.as_ref().map_or(record.epoch(), |tenure| tenure.epoch)
+    }
+}
