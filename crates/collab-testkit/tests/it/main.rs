@@ -1,0 +1,8 @@
+//! The testkit's own tests.
+
+mod directives;
+mod headless;
+mod install;
+mod mcp;
+mod model;
+mod sealed;
