@@ -1,4 +1,19 @@
 //! Test agent orchestrators without an account: a scripted model, sealed hosts and a fake host.
+//!
+//! The real `claude` and `codex` run in a [`Sealed`] environment, where their model is a [`ScriptedModel`] that does
+//! what the prompt's directive says. [`install_hosts`] fetches them, and [`McpServer`] gives them tools to call.
+//!
+//! ```no_run
+//! use collab_testkit::{HostVersions, Sealed, install_hosts};
+//!
+//! install_hosts("target/hosts", &HostVersions::pinned())?;
+//! let sealed = Sealed::with_hosts("target/hosts");
+//!
+//! let output = sealed.command("claude").args(["-p", "@@run echo hello"]).output()?;
+//! assert_eq!(output.stdout, b"ran: hello\n");
+//! assert_eq!(sealed.model().times_prompted("@@run echo hello"), 1);
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
 mod install;
 mod loopback;

@@ -28,6 +28,8 @@ pub struct Sealed {
     home: PathBuf,
     project: PathBuf,
     retries: u32,
+    /// The variable that gives Claude Code its placeholder for a login.
+    claude_login: &'static str,
     _folder: TempDir,
 }
 
@@ -61,6 +63,14 @@ impl Sealed {
     pub fn with_retries(mut self, retries: u32) -> Self {
         self.retries = retries;
         self.configure_codex().expect("cannot write Codex's configuration");
+        self
+    }
+
+    /// Makes Claude Code take its placeholder login for a subscription instead of an API key. Only then does it
+    /// report when a rate limit resets.
+    #[must_use]
+    pub fn with_claude_subscription(mut self) -> Self {
+        self.claude_login = "CLAUDE_CODE_OAUTH_TOKEN";
         self
     }
 
@@ -110,7 +120,7 @@ impl Sealed {
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
             ("CODEX_HOME", text(&self.home.join(".codex"))),
             ("ANTHROPIC_BASE_URL", self.model.url()),
-            ("ANTHROPIC_API_KEY", "scripted-model-needs-no-key".into()),
+            (self.claude_login, "scripted-model-needs-no-key".into()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
             ("CLAUDE_CODE_MAX_RETRIES", self.retries.to_string()),
             ("DISABLE_AUTOUPDATER", "1".into()),
@@ -157,6 +167,7 @@ impl Sealed {
             home,
             project,
             retries: 0,
+            claude_login: "ANTHROPIC_API_KEY",
             _folder: folder,
         };
         sealed.configure_codex()?;

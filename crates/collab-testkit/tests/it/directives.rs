@@ -149,7 +149,7 @@ async fn fail(host: Host) {
 }
 
 async fn limit(host: Host) {
-    let run = host.run(&Sealed::new(), &[], "@@limit").await;
+    let run = host.run(&Sealed::new().with_claude_subscription(), &[], "@@limit").await;
     match host {
         Host::Claude => assert_eq!(
             run.event("/type", "rate_limit_event")["rate_limit_info"]["resetsAt"],
