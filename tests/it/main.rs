@@ -1,0 +1,3 @@
+//! End to end: the built command and the facade against the real hosts, and the rules of the layout.
+
+mod layering;
