@@ -64,7 +64,7 @@ async fn a_failed_test_kills_its_own_processes_and_no_others() {
         [Some(9); 2]
     );
     assert!(!home.parent().unwrap().exists());
-    assert!(lists(&other, &["sleep 602"]));
+    eventually("the bystander to be listed", || lists(&other, &["sleep 602"])).await;
 
     bystander.kill().unwrap();
     eventually("a zombie not to count", || other.processes().is_empty()).await;
