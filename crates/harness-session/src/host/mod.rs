@@ -4,6 +4,7 @@
 //! journal, enforces limits, and recovers.
 
 mod conversation;
+mod diagnosis;
 mod event;
 mod json;
 mod mcp;
@@ -11,6 +12,7 @@ mod port;
 mod program;
 
 pub use conversation::{Conversation, Model, Owner};
+pub use diagnosis::{Diagnosis, version_numbers};
 pub use event::{Activity, HostEvent, Recorded};
 pub use json::parse_line;
 pub use mcp::{McpServer, read_mcp_servers};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Conversation, HostEvent, Model, Profile, Recorded};
+use super::{Conversation, Diagnosis, HostEvent, Model, Profile, Recorded};
 use crate::{Decision, HostSettings, Permissions, Prompt, Settings};
 
 /// A coding agent that can be started.
@@ -73,6 +73,14 @@ pub trait Host: Debug + Send + Sync + 'static {
     /// Asks the host for its models. It leaves no process and no conversation behind.
     async fn models(&self) -> Result<Vec<Model>, Error> {
         Err(Feature::ListModels.refusal(self.name()))
+    }
+
+    /// Checks that the host can be started and is signed in, without calling a model.
+    async fn diagnose(&self) -> Diagnosis {
+        match self.profile() {
+            Ok(profile) => Diagnosis { binary: Some(profile.binary), ..Diagnosis::default() },
+            Err(error) => Diagnosis { hint: Some(error.to_string()), ..Diagnosis::default() },
+        }
     }
 }
 
