@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::OnceLock;
+use std::{convert::Infallible, sync::OnceLock, time::Duration};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
@@ -16,8 +16,9 @@ use crate::identity::AnchorId;
 use crate::launch::{Launched, Leash};
 use crate::os::{self, Key};
 use crate::receipt::Receipt;
+use crate::stop::Target;
 use crate::wire::{ANCHOR_NAME, Event, Request};
-use crate::{Command, ProcessId, SpawnError, TreeIdentity};
+use crate::{Command, Exit, Grace, ProcessId, SpawnError, TreeIdentity};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/anchor"));
 
@@ -44,7 +45,11 @@ pub(crate) async fn launch(command: &Command, stdio: [OwnedFd; 3]) -> Result<Lau
     let key = os::existing(root.id().unwrap_or(0)).map_err(failed)?.key;
 
     socket.write_all(&request.encode()).await.map_err(failed)?;
-    match next_event(&mut socket).await {
+    let answer = tokio::select! {
+        answer = next_event(&mut socket) => answer,
+        never = keep_awake(key) => match never {},
+    };
+    match answer {
         Some(Event::Started { pid, start }) => {
             let leader = here.neighbour(Key { pid, start });
             let identity = TreeIdentity { leader, anchor: Some(AnchorId { key, receipt }) };
@@ -55,10 +60,26 @@ pub(crate) async fn launch(command: &Command, stdio: [OwnedFd; 3]) -> Result<Lau
             Err(command.error(io::Error::from_raw_os_error(errno)))
         }
         _ => {
-            let status = root.wait().await.map_err(failed)?;
-            receipt.discard();
-            Err(failed(io::Error::other(format!("the anchor ended early, with {status}"))))
+            let exit = root.wait().await.map_or(Exit::Unknown, Exit::from);
+            // It may have been the leader that killed it, and nobody would own that leader.
+            let identity = TreeIdentity {
+                leader: here.neighbour(key),
+                anchor: Some(AnchorId { key, receipt }),
+            };
+            identity.discard_receipt();
+            let target = Target::stored(identity).await;
+            target.root_just_ended().await;
+            target.stop(Grace::none()).await;
+            Err(failed(io::Error::other(format!("the anchor ended early, with {exit}"))))
         }
+    }
+}
+
+/// A leader can freeze its anchor before that has answered.
+async fn keep_awake(anchor: Key) -> Infallible {
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        anchor.signal(&[rustix::process::Signal::CONT]);
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use crate::launch::{Pipes, launch};
 use crate::output::{read_to_end, take_buffered};
-use crate::owner::Owner;
+use crate::owner::{Owner, Terms};
 use crate::stderr::Tail;
 use crate::supervisor::leader_exit;
 use crate::{Command, Exit, Grace, Scope, SpawnError, StopReport};
@@ -114,12 +114,15 @@ impl Capped {
 }
 
 pub(crate) async fn run(command: &Command, limits: Limits) -> Result<Captured, SpawnError> {
-    let scope = if limits.leave_descendants { Scope::Observed } else { command.scope };
+    let (scope, terms) = if limits.leave_descendants {
+        (Scope::Observed, Terms::LeaderOnly)
+    } else {
+        (command.scope, Terms::NoReceipt)
+    };
     let (launched, Pipes { stdin, stdout: out_pipe, stderr: err_pipe }) =
         launch(command, scope).await?;
     drop(stdin);
-    let mut owner = Owner::new(launched, None, false);
-    owner.spare_descendants = limits.leave_descendants;
+    let owner = Owner::new(launched, None, terms);
 
     let (mut stdout, mut stderr, mut tail) =
         (Capped::default(), Capped::default(), Tail::new(command.environment()));

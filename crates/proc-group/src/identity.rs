@@ -7,7 +7,7 @@ use crate::os::{self, Key};
 use crate::process_id::Place;
 use crate::receipt::Receipt;
 use crate::stop::{Finding, Target};
-use crate::{Grace, ProcessId, Scope, StopProof, StopReport, wire};
+use crate::{Grace, Liveness, ProcessId, Scope, StopProof, StopReport};
 
 /// Names a tree, so that any later process can confirm that it is gone, or stop it. It holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,16 @@ pub(crate) struct AnchorId {
     #[serde(flatten)]
     pub(crate) key: Key,
     pub(crate) receipt: Receipt,
+}
+
+impl AnchorId {
+    pub(crate) fn liveness(&self) -> Liveness {
+        match os::row(self.key.pid) {
+            Ok(Some(row)) if row.key == self.key && row.alive && row.is_anchor() => Liveness::Alive,
+            Ok(_) => Liveness::Gone,
+            Err(_) => Liveness::Unknown,
+        }
+    }
 }
 
 /// What [`TreeIdentity::check`] found.
@@ -75,8 +85,7 @@ impl TreeIdentity {
         if self.leader.place() != Place::Here || process.place() != Place::Here {
             return false;
         }
-        let sighting =
-            self.members().update(&os::table().unwrap_or_default(), std::time::Instant::now());
+        let sighting = self.members().look().unwrap_or_default();
         sighting.members.iter().any(|row| row.alive && row.key == process.key())
     }
 
@@ -94,8 +103,16 @@ impl TreeIdentity {
         self.anchor.as_ref().map_or(self.leader.key(), |anchor| anchor.key)
     }
 
+    /// The anchor, unless there is none or it has ended.
+    pub(crate) fn live_anchor(&self) -> Option<Key> {
+        self.anchor
+            .as_ref()
+            .filter(|anchor| anchor.liveness() != Liveness::Gone)
+            .map(|anchor| anchor.key)
+    }
+
     pub(crate) fn members(&self) -> Members {
-        Members::new(self.root(), self.leader.key())
+        Members::new(self.anchor.as_ref().map(|anchor| anchor.key), self.leader.key())
     }
 }
 
@@ -103,7 +120,5 @@ impl TreeIdentity {
 ///
 /// An anchor outside this process's pid namespace cannot be seen, and an observed tree has none.
 pub fn inside_tree() -> bool {
-    os::lineage(std::process::id())
-        .skip(1)
-        .any(|row| row.name.as_bytes() == wire::ANCHOR_NAME.to_bytes())
+    os::lineage(std::process::id()).skip(1).any(|row| row.is_anchor())
 }

@@ -36,13 +36,17 @@ impl Leash {
     pub(crate) fn new(socket: UnixStream) -> Self {
         Self { socket, keep_receipt: false }
     }
+
+    pub(crate) fn waive_receipt(&mut self) {
+        // This fails only if the anchor has ended already.
+        let _ = self.socket.write_all(&[wire::NO_RECEIPT]);
+    }
 }
 
 impl Drop for Leash {
     fn drop(&mut self) {
-        // Both fail only if the anchor has ended already.
         if !self.keep_receipt {
-            let _ = self.socket.write_all(&[wire::NO_RECEIPT]);
+            self.waive_receipt();
         }
         let _ = self.socket.shutdown(Shutdown::Write);
     }

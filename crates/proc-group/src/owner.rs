@@ -11,14 +11,25 @@ use crate::stop::Target;
 use crate::supervisor::{Status, Supervisor};
 use crate::{Grace, Signal, StopReport, lock};
 
+/// What an owner leaves behind.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Terms {
+    /// A receipt, if the owner dies.
+    ReceiptOnDeath,
+    /// A receipt, always.
+    KeepReceipt,
+    /// Nothing: nobody else has the tree's identity.
+    NoReceipt,
+    /// The leader's descendants. Only for a tree without an anchor.
+    LeaderOnly,
+}
+
 /// Ends the tree when dropped.
 #[derive(Debug)]
 pub(crate) struct Owner {
     pub(crate) target: Arc<Target>,
     pub(crate) status: watch::Receiver<Status>,
-    /// A drop kills the leader alone. Only for a tree without an anchor.
-    pub(crate) spare_descendants: bool,
-    keep_receipt: bool,
+    terms: Terms,
     leash: Option<Leash>,
     /// The first report that said stopped, which stays true.
     stopped: Mutex<Option<StopReport>>,
@@ -28,25 +39,23 @@ impl Owner {
     pub(crate) fn new(
         launched: Launched,
         stderr: Option<(pipe::Receiver, Arc<Mutex<Tail>>)>,
-        keep_receipt: bool,
+        terms: Terms,
     ) -> Self {
         let Launched { identity, root, events, mut leash } = launched;
         if let Some(leash) = &mut leash {
-            leash.keep_receipt = keep_receipt;
+            leash.keep_receipt = terms == Terms::KeepReceipt;
+            if terms == Terms::NoReceipt {
+                leash.waive_receipt();
+            }
         }
         let (publish, status) = watch::channel(Status::default());
         let target = Target::owned(identity, status.clone());
+        let observes = terms != Terms::LeaderOnly;
         tokio::spawn(
-            Supervisor { target: target.clone(), status: publish, stderr }.run(root, events),
+            Supervisor { target: target.clone(), status: publish, stderr, observes }
+                .run(root, events),
         );
-        Self {
-            target,
-            status,
-            spare_descendants: false,
-            keep_receipt,
-            leash,
-            stopped: Mutex::default(),
-        }
+        Self { target, status, terms, leash, stopped: Mutex::default() }
     }
 
     pub(crate) async fn stop(&self, grace: Grace) -> StopReport {
@@ -66,7 +75,7 @@ impl Owner {
     }
 
     fn tidy(&self) {
-        if !self.keep_receipt {
+        if self.terms != Terms::KeepReceipt {
             self.target.identity.discard_receipt();
         }
     }
@@ -74,21 +83,19 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.spare_descendants {
+        if self.terms == Terms::LeaderOnly {
             return self.kill_leader();
         }
         if lock(&self.stopped).is_some() {
             return;
         }
-        let status = *self.status.borrow();
-        match self.leash.take() {
-            // The tree may have frozen its anchor.
-            Some(_leash) if !status.root_ended => {
-                self.target.identity.root().signal(&[rustix::process::Signal::CONT])
-            }
-            _ if status.childless => {}
-            // There is no anchor to do it, and no task can be relied on: the runtime may be shutting down.
-            _ => self.target.send_blocking(Signal::Kill),
+        self.leash = None;
+        if let Some(anchor) = self.target.identity.live_anchor() {
+            // The tree may have frozen it.
+            anchor.signal(&[rustix::process::Signal::CONT]);
+        } else if !self.status.borrow().childless {
+            // No anchor will do it, and no task can be relied on: the runtime may be shutting down.
+            self.target.send_blocking(Signal::Kill);
         }
         self.tidy();
     }

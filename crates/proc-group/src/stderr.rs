@@ -11,7 +11,7 @@ const KEPT: usize = 2 * SHOWN;
 const SHORTEST_SECRET: usize = 6;
 const SECRET_NAMES: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH", "COOKIE"];
 
-/// Each is matched with what follows it; only the first group is kept.
+/// The groups are what surrounds the secret, and are kept.
 static SHAPES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     [
         r"(?i)(\b(?:bearer|authorization\W{1,4}basic)\s+)[\w.~+/=-]{8,}",
@@ -70,5 +70,51 @@ impl Tail {
 impl fmt::Debug for Tail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tail").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str) -> String {
+        let mut tail = Tail::new([
+            ("MY_API_KEY".into(), "plain-words".into()),
+            ("HOME".into(), "/home/me".into()),
+        ]);
+        text.as_bytes().chunks(7).for_each(|read| tail.push(read));
+        tail.into_text()
+    }
+
+    #[test]
+    fn secrets_are_redacted() {
+        for (text, expected) in [
+            ("bad key plain-words in /home/me", "bad key [redacted] in /home/me"),
+            ("Authorization: Bearer abc.def-12345", "Authorization: Bearer [redacted]"),
+            ("rejected sk-ant-api03-abcdefgh.", "rejected [redacted]."),
+            ("postgres://me:hunter2@db/tasks", "postgres://me:[redacted]@db/tasks"),
+            (r#"{"api_key": "two words", "n": 1}"#, r#"{"api_key": [redacted], "n": 1}"#),
+            ("GET /?access_token=abc&page=2", "GET /?access_token=[redacted]&page=2"),
+        ] {
+            assert_eq!(shown(text), expected);
+        }
+    }
+
+    #[test]
+    fn ordinary_errors_are_left_alone() {
+        let text =
+            "task-runner-failed: max_tokens: 4096 at http://localhost:8080/v1, token expired";
+        assert_eq!(shown(text), text);
+    }
+
+    #[test]
+    fn no_cut_shows_part_of_a_secret() {
+        for edge in [SHOWN, KEPT] {
+            // A long secret shrinks when redacted, which brings the start of what is kept into view.
+            for rest in [".".repeat(edge - 6), format!("sk-{}", "a".repeat(edge - 9))] {
+                let text = shown(&format!("plain-words {rest}"));
+                assert!(text.len() <= SHOWN && !text.contains("words"), "{}", &text[..10]);
+            }
+        }
     }
 }

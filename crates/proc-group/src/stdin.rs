@@ -28,9 +28,9 @@ impl Stdin {
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = write_all => {}
                 // A descendant may hold the pipe and never read it.
                 _ = leader_exit(&status) => {}
+                () = write_all => {}
             }
         });
         Self(Mutex::new(Some(sender)))

@@ -116,7 +116,7 @@ impl Target {
 
     fn examine_blocking(&self) -> io::Result<Finding> {
         if let Some(anchor) = &self.identity.anchor {
-            match anchor.key.liveness() {
+            match anchor.liveness() {
                 Liveness::Alive => return Ok(Finding::Running),
                 Liveness::Unknown => return Ok(Finding::Unclear),
                 Liveness::Gone => {}
@@ -151,13 +151,7 @@ impl Target {
     }
 
     fn look_blocking(&self) -> io::Result<Sighting> {
-        // Locked first, so that an older table never overwrites what a newer one showed.
-        let mut members = lock(&self.members);
-        let mut sighting = members.update(&os::table()?, Instant::now());
-        if let Some(anchor) = &self.identity.anchor {
-            sighting.members.retain(|row| row.key != anchor.key);
-        }
-        Ok(sighting)
+        lock(&self.members).look()
     }
 
     /// For the parent that has just reaped the root: until then, the root kept its session's number from reuse.
@@ -195,20 +189,12 @@ impl Target {
             Signal::Term => (&[Os::CONT], &[Os::TERM, Os::CONT]),
             Signal::Kill => (&[Os::ALARM, Os::CONT], &[Os::KILL]),
         };
-        match self.live_anchor() {
+        match self.identity.live_anchor() {
             Some(anchor) => anchor.signal(to_anchor),
             None if signal == Signal::Kill => members.iter().for_each(|row| row.key.kill_group()),
             None => {}
         }
         running().for_each(|row| row.key.signal(to_members));
-    }
-
-    fn live_anchor(&self) -> Option<Key> {
-        self.identity
-            .anchor
-            .as_ref()
-            .map(|anchor| anchor.key)
-            .filter(|key| key.liveness() != Liveness::Gone)
     }
 
     fn status(&self) -> Option<Status> {
@@ -230,7 +216,7 @@ impl Target {
         } else {
             left = self.look().await.unwrap_or_default();
             report.survivors = left.running().map(os::Row::process).collect();
-            if self.live_anchor().is_some() {
+            if self.identity.live_anchor().is_some() {
                 report.scope = Scope::Contained;
             }
         }

@@ -38,6 +38,8 @@ pub(crate) struct Supervisor {
     pub(crate) target: Arc<Target>,
     pub(crate) status: watch::Sender<Status>,
     pub(crate) stderr: Option<(pipe::Receiver, Arc<Mutex<Tail>>)>,
+    /// False when descendants are none of our business.
+    pub(crate) observes: bool,
 }
 
 impl Supervisor {
@@ -96,6 +98,9 @@ impl Supervisor {
 
     /// Keeps track of descendants while their parents can still be traced, until none is left.
     async fn observe(&self) {
+        if !self.observes {
+            return;
+        }
         loop {
             let mut status = self.status.subscribe();
             let exited = status.borrow().exit.is_some();

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use crate::launch::launch;
 use crate::os::{Key, Row};
-use crate::owner::Owner;
+use crate::owner::{Owner, Terms};
 use crate::stderr::Tail;
 use crate::stdin::Stdin;
 use crate::supervisor::leader_exit;
@@ -32,8 +32,8 @@ impl Tree {
     pub(crate) async fn spawn(command: &Command) -> Result<Self, SpawnError> {
         let (launched, pipes) = launch(command, command.scope).await?;
         let stderr = Arc::new(Mutex::new(Tail::new(command.environment())));
-        let owner =
-            Owner::new(launched, Some((pipes.stderr, stderr.clone())), command.keep_receipt);
+        let terms = if command.keep_receipt { Terms::KeepReceipt } else { Terms::ReceiptOnDeath };
+        let owner = Owner::new(launched, Some((pipes.stderr, stderr.clone())), terms);
         let stdin = Stdin::new(pipes.stdin, owner.status.clone());
         let stdout =
             Mutex::new(Some(Lines::new(pipes.stdout, owner.status.clone(), command.max_line)));

@@ -15,6 +15,22 @@ pub(super) fn pids() -> io::Result<Vec<u32>> {
     Ok(pids)
 }
 
+/// The children of all of a process's threads. Some kernels are built without these lists.
+pub(super) fn children(pid: u32) -> io::Result<Vec<u32>> {
+    let mut children = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let thread = thread?.path();
+        match fs::read_to_string(thread.join("children")) {
+            Ok(list) => {
+                children.extend(list.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()))
+            }
+            Err(error) if thread.exists() => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(children)
+}
+
 pub(super) fn row(pid: u32) -> io::Result<Option<Row>> {
     let mut stat = [0; 1024];
     let len = File::open(format!("/proc/{pid}/stat"))?.read(&mut stat)?;

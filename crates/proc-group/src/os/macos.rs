@@ -22,6 +22,10 @@ pub(super) fn pids() -> io::Result<Vec<u32>> {
     }
 }
 
+pub(super) fn children(_: u32) -> io::Result<Vec<u32>> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub(super) fn row(pid: u32) -> io::Result<Option<Row>> {
     const SIZE: c_int = size_of::<libc::proc_bsdinfo>() as c_int;
     const INCLUDE_ZOMBIES: u64 = 1;

@@ -4,7 +4,7 @@
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod platform;
 
-use std::{io, os::unix::process::CommandExt};
+use std::{collections::HashSet, io, os::unix::process::CommandExt};
 
 pub(crate) use platform::{boot_id, machine_id, pid_namespace};
 use rustix::io::Errno;
@@ -77,6 +77,10 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    pub(crate) fn is_anchor(&self) -> bool {
+        self.name.as_bytes() == crate::wire::ANCHOR_NAME.to_bytes()
+    }
+
     pub(crate) fn process(&self) -> Process {
         Process { pid: self.key.pid, name: self.name.replace(char::is_control, "?") }
     }
@@ -104,6 +108,26 @@ pub(crate) fn table() -> io::Result<Vec<Row>> {
         row => row.transpose(),
     });
     rows.collect()
+}
+
+/// The part of the table under a live subreaper, at a cost that does not grow with the rest of the machine.
+pub(crate) fn subtree(root: Key) -> Option<Vec<Row>> {
+    let mut rows = Vec::new();
+    let mut seen = HashSet::new();
+    // Twice, for those that became the root's children while their parent was being read.
+    for _ in 0..2 {
+        let mut pending = platform::children(root.pid).ok()?;
+        while let Some(pid) = pending.pop() {
+            if seen.insert(pid)
+                && let Some(row) = row(pid).ok()?
+            {
+                pending.extend(platform::children(pid).unwrap_or_default());
+                rows.push(row);
+            }
+        }
+    }
+    rows.push(row(root.pid).ok()?.filter(|row| row.key == root && row.alive)?);
+    Some(rows)
 }
 
 /// A process, then its parent, and so on upwards.
