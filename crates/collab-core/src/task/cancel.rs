@@ -74,7 +74,8 @@ impl Task {
         let is_active = before.as_ref().is_ok_and(|seen| seen.state.is_active());
         let is_intended = stops && attempt.cancel.is_some();
         if !is_active && !is_intended {
-            return Err(not_cancellable(&format!("it is not seen active ({})", before?.detail)));
+            let detail = before.map_or_else(|error| error.to_string(), |seen| seen.detail);
+            return Err(not_cancellable(&format!("it is not seen active ({detail})")));
         }
         let snapshot = if stops { within(wait, runner.snapshot(&target)).await? } else { None };
         let intent = self.message_about(&target, Body::Cancel(Note::default()));

@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Code, Error,
-    store::{Commit, Cursor, Record, Store, StoreError, StreamName},
+    store::{Commit, Cursor, Head, Record, Store, StoreError, StreamName},
 };
 
 /// Below this, replaying the tail costs less than the reads around it.
@@ -83,7 +83,7 @@ impl<S: Fold> Replica<S> {
     /// A checkpoint goes first once the events since the last one outweigh it. So checkpoints at
     /// most multiply what is written by a constant, and loading reads little more than the state.
     pub(super) fn append(&self, commit: &mut Commit, event: &S::Event) -> Result<u64, Error> {
-        let head = self.cursor.as_ref().map_or(crate::store::Head::EMPTY, Cursor::head);
+        let head = self.cursor.as_ref().map_or(Head::EMPTY, Cursor::head);
         let append = commit.stream(&self.stream, head);
         if self.bytes_since >= self.checkpoint_bytes.max(MIN_BYTES_BETWEEN_CHECKPOINTS) {
             append.push_checkpoint(encode(&self.state)?);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Code, Error,
-    store::{Commit, StoreError},
+    store::{Commit, StoreError, StreamName},
 };
 
 /// What became of an envelope that was not refused.
@@ -44,6 +44,9 @@ impl Task {
         if writes.appends().iter().any(|append| self.is_own(append.name())) {
             let problem = "the writes touch the task's own stream or the board";
             return Err(Error::new(Code::InvalidArgument, problem));
+        }
+        if !writes.is_synced() {
+            return Err(Error::new(Code::InvalidArgument, "an envelope is always synced to disk"));
         }
         if writes.keys().iter().any(|(key, _)| *key == self.message_key(envelope.id())) {
             return Err(Error::new(Code::InvalidArgument, "the writes take the message's own key"));
@@ -131,7 +134,7 @@ impl Task {
         Ok(())
     }
 
-    fn is_own(&self, stream: &crate::store::StreamName) -> bool {
+    fn is_own(&self, stream: &StreamName) -> bool {
         *stream == self.stream || *stream == Board::stream()
     }
 }

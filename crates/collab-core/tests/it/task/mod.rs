@@ -1,0 +1,11 @@
+mod attempts;
+mod cancel;
+mod claims;
+mod cost;
+mod envelopes;
+mod fakes;
+mod model;
+mod ownership;
+mod property;
+mod query;
+mod scene;
