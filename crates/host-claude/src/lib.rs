@@ -1,1 +1,18 @@
-//! The claude host of harness-collab.
+#![doc = include_str!("../README.md")]
+
+mod claude;
+mod connection;
+mod decoder;
+mod diagnose;
+mod files;
+mod launch;
+mod link;
+mod permission;
+mod review;
+mod wire;
+
+pub use claude::{Claude, Customisations};
+pub use permission::PermissionMode;
+
+/// The host's name in profiles, and the name of its program.
+const NAME: &str = "claude";

@@ -63,6 +63,16 @@ impl ProcessId {
         self.pid
     }
 
+    /// When it started, in the process table's own unit: on Linux, clock ticks since boot.
+    pub fn start_time(&self) -> u64 {
+        self.start_time
+    }
+
+    /// The pid namespace in which it has its pid, such as `pid:[4026531836]` on Linux.
+    pub fn pid_namespace(&self) -> &str {
+        &self.pid_namespace
+    }
+
     /// The machine that it runs on.
     pub fn machine(&self) -> &MachineId {
         &self.machine

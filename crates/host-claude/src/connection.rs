@@ -1,0 +1,167 @@
+//! A session's connection to Claude Code.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use collab_core::{Code, Error, TurnId};
+use harness_session::{
+    Decision, HostSettings, Prompt,
+    host::{
+        Connection, Launch, Opened, Recorded, Start, Started, TreeRecord, read_mcp_servers,
+        version_numbers,
+    },
+};
+use proc_group::{Grace, StopReport};
+use serde::de::IgnoredAny;
+
+use crate::{
+    Claude, PermissionMode,
+    decoder::{Decoder, Sent},
+    files::{ConversationId, Home},
+    link::Link,
+    wire::{inbound::Initialized, outbound},
+};
+
+struct ClaudeConnection {
+    link: Link,
+    home: Home,
+    settings: HostSettings,
+    id: ConversationId,
+    fork_point: Option<String>,
+}
+
+pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Error> {
+    let Launch { cwd, start, settings, .. } = launch;
+    let home = claude.files()?;
+    let mut command = claude.streaming(&cwd, &settings)?;
+    let (mut id, mut fork_point) = (ConversationId::random(), None);
+    match start {
+        Start::New => {
+            command.arg(format!("--session-id={id}"));
+        }
+        Start::Resume(native_id) => {
+            id = native_id.parse()?;
+            // The host takes no lock: a second process would branch the history.
+            home.refuse_if_held(id).await?;
+            command.arg(format!("--resume={id}"));
+        }
+        Start::Fork { parent, point } => {
+            let parent: ConversationId = parent.parse()?;
+            command.args([format!("--resume={parent}"), format!("--session-id={id}")]);
+            command.arg("--fork-session");
+            command.args(point.iter().map(|point| format!("--resume-session-at={point}")));
+            fork_point = match point {
+                Some(point) => Some(point),
+                None => home.last_message(parent).await?,
+            };
+        }
+    }
+    let tree =
+        command.keep_receipt().spawn().await.map_err(|error| claude.program.spawn_error(&error))?;
+    let (link, events) = Link::new(tree, Decoder::new(id.to_string()), cwd);
+    Ok(Started::new(Arc::new(ClaudeConnection { link, home, settings, id, fork_point }), events))
+}
+
+impl ClaudeConnection {
+    async fn initialize(&self) -> Result<Initialized, Error> {
+        let reply = self.link.request(outbound::initialize(&self.settings)).await;
+        reply.map_err(|error| match self.link.decoder().startup_failure.take() {
+            Some((reason, words)) if reason == "resume_target_not_found" => {
+                Error::new(Code::UnknownConversation, format!("Claude Code says: {words}"))
+            }
+            Some((reason, words)) => Error::new(
+                Code::HostRefused,
+                format!("Claude Code did not start ({reason}): {words}"),
+            ),
+            None => error,
+        })
+    }
+
+    async fn say(&self, id: TurnId, sent: Sent, prompt: &Prompt) -> Result<(), Error> {
+        let mut line = outbound::user(id, prompt).await?;
+        if sent == Sent::Prompt && self.settings.background_work == Some(true) {
+            // Otherwise a turn that the host has just begun by itself would take the prompt in.
+            line["priority"] = "later".into();
+        }
+        self.link.decoder().expect(id, sent);
+        self.link.write(&line).await
+    }
+}
+
+#[async_trait]
+impl Connection for ClaudeConnection {
+    fn tree(&self) -> TreeRecord {
+        self.link.tree().identity().into()
+    }
+
+    async fn open(&self) -> Result<Opened, Error> {
+        let mode = PermissionMode::try_from(&self.settings.permissions)?;
+        let host = self.initialize().await?;
+        check(&host, mode)?;
+        if let Some(path) = &self.settings.mcp_config {
+            let request = outbound::set_mcp_servers(read_mcp_servers(path).await?);
+            self.link.request::<IgnoredAny>(request).await?;
+        }
+        let mut opened = Opened::new(self.id.to_string(), host.claude_code_version, mode.into());
+        opened.fork_point.clone_from(&self.fork_point);
+        Ok(opened)
+    }
+
+    async fn send(&self, turn: TurnId, prompt: &Prompt) -> Result<(), Error> {
+        self.say(turn, Sent::Prompt, prompt).await
+    }
+
+    async fn steer(&self, _turn: TurnId, steer: TurnId, prompt: &Prompt) -> Result<(), Error> {
+        self.say(steer, Sent::Steer, prompt).await
+    }
+
+    async fn interrupt(&self, turn: TurnId) -> Result<(), Error> {
+        // The host's interrupt names no turn, so a late one would end the next.
+        if !self.link.decoder().is_open(turn) {
+            return Ok(());
+        }
+        self.link.tell(outbound::interrupt()).await
+    }
+
+    async fn answer(&self, request: &str, decision: &Decision) -> Result<(), Error> {
+        let line = self.link.decoder().decide(request, decision)?;
+        // To the host, a cancelled elicitation ends the tool call and not the turn.
+        let ends_only_the_call = line["response"]["response"]["action"] == "cancel";
+        if ends_only_the_call {
+            self.link.tell(outbound::interrupt()).await?;
+        }
+        self.link.write(&line).await
+    }
+
+    async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error> {
+        let conversation = self.link.decoder().conversation().parse()?;
+        self.home.history(conversation, ids.to_vec()).await
+    }
+
+    async fn stop(&self, grace: Grace) -> StopReport {
+        self.link.tree().stop(grace).await.into_report()
+    }
+}
+
+fn check(host: &Initialized, mode: PermissionMode) -> Result<(), Error> {
+    let (version, oldest) = (&host.claude_code_version, *Claude::TESTED_VERSIONS.start());
+    if version_numbers(version) < version_numbers(oldest) {
+        let message = format!(
+            "this Claude Code ({version}) is not known to echo prompt ids; \
+             run `claude update` to get {oldest} or later"
+        );
+        return Err(Error::new(Code::HostTooOld, message));
+    }
+    let reported = &host.current_permission_mode;
+    if reported.parse() != Ok(mode) {
+        let message =
+            format!("Claude Code was asked for the mode \"{mode}\" and reports {reported:?}");
+        return Err(Error::new(Code::PermissionMismatch, message));
+    }
+    match host.session_state.as_deref() {
+        Some("running" | "requires_action") => {
+            Err(Error::new(Code::HostProtocol, "Claude Code began to work before it had a prompt"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,137 @@
+//! Turns the host's messages into neutral events. It does no I/O.
+
+mod activity;
+pub(crate) mod outcome;
+mod requests;
+mod turns;
+
+use std::collections::{BTreeSet, HashMap};
+
+use collab_core::TurnId;
+use harness_session::host::{Activity, HostEvent};
+use serde_json::Value;
+
+use crate::{
+    review::Pending,
+    wire::inbound::{Ask, Inbound, Reply},
+};
+pub(crate) use turns::Sent;
+use turns::Turns;
+
+/// How much of a line a diagnostic keeps.
+const DIAGNOSTIC_BYTES: usize = 64 * 1024;
+
+/// What a message calls for.
+#[derive(Debug)]
+pub(crate) enum Step {
+    Emit(HostEvent),
+    /// Describe the request, which may take a look at a file, and emit it as a review.
+    Review {
+        turn: TurnId,
+        request: String,
+        ask: Box<Ask>,
+    },
+    /// Write this line to the host.
+    Write(Value),
+    /// Hand this to whoever waits for it.
+    Reply(Reply),
+}
+
+/// All that must be remembered between the lines of one connection.
+#[derive(Debug, Default)]
+pub(crate) struct Decoder {
+    turns: Turns,
+    /// The conversation that the host is in.
+    conversation: String,
+    /// Tool calls that run, with their turn and tool.
+    calls: HashMap<String, (TurnId, String)>,
+    /// The turn behind each call whose work goes on in the background.
+    tasks: HashMap<String, TurnId>,
+    /// Requests that wait for a decision, by our name for them.
+    reviews: HashMap<String, Pending>,
+    failed_servers: BTreeSet<String>,
+    /// The last number given to a review or a message.
+    serial: u64,
+    /// Why the host gave up before it was ready: its code, and its words.
+    pub(crate) startup_failure: Option<(String, String)>,
+}
+
+impl Decoder {
+    pub(crate) fn new(conversation: String) -> Self {
+        Self { conversation, ..Self::default() }
+    }
+
+    /// Notes an id before it is written to the host.
+    pub(crate) fn expect(&mut self, id: TurnId, sent: Sent) {
+        self.turns.expect(id, sent);
+    }
+
+    /// Whether the host may still work on this turn.
+    pub(crate) fn is_open(&self, turn: TurnId) -> bool {
+        self.turns.is_open(turn)
+    }
+
+    pub(crate) fn conversation(&self) -> &str {
+        &self.conversation
+    }
+
+    /// Takes `message`, which is what [`Inbound::parse`] made of `line`.
+    pub(crate) fn decode(&mut self, message: Option<Inbound>, line: &[u8], steps: &mut Vec<Step>) {
+        let Some(message) = message else { return diagnose(line, steps) };
+        match message {
+            Inbound::Text(text) => self.act(Activity::Text(text), steps),
+            Inbound::Reasoning(text) => self.act(Activity::Reasoning(text), steps),
+            Inbound::Progress => self.act(Activity::Working, steps),
+            Inbound::Assistant(said) => self.assistant(*said, line, steps),
+            Inbound::User(said) => self.tool_results(*said, steps),
+            Inbound::Lifecycle(lifecycle) => self.turns.advance(&lifecycle, steps),
+            Inbound::System(system) => self.system(*system, line, steps),
+            Inbound::RateLimit(limit) => self.rate_limit(&limit, steps),
+            Inbound::Result(mut result) => {
+                if let Some(reason) = result.startup_failure_reason.take() {
+                    self.startup_failure = Some((reason, result.errors.join("; ")));
+                    return;
+                }
+                self.follow(&result.session_id, steps);
+                if !self.turns.end(*result, steps) {
+                    diagnose(line, steps);
+                }
+                let Self { calls, tasks, turns, .. } = self;
+                calls.retain(|_, (turn, _)| {
+                    turns.is_open(*turn) || tasks.values().any(|owner| owner == turn)
+                });
+            }
+            Inbound::Request(request) => self.request(*request, line, steps),
+            Inbound::RequestCancelled(request) => self.withdraw(&request.request_id, steps),
+            Inbound::Reply(reply) => steps.push(Step::Reply(reply)),
+            Inbound::Ignored => {}
+        }
+    }
+
+    fn act(&self, activity: Activity, steps: &mut Vec<Step>) {
+        if let Some(turn) = self.turns.running() {
+            steps.push(Step::Emit(HostEvent::Activity(turn, activity)));
+        }
+    }
+
+    /// `/clear` moves the host to a new conversation.
+    fn follow(&mut self, conversation: &str, steps: &mut Vec<Step>) {
+        if !conversation.is_empty() && conversation != self.conversation {
+            conversation.clone_into(&mut self.conversation);
+            steps.push(Step::Emit(HostEvent::ConversationChanged(conversation.to_owned())));
+        }
+    }
+
+    fn next_serial(&mut self) -> String {
+        self.serial += 1;
+        self.serial.to_string()
+    }
+}
+
+fn diagnose(line: &[u8], steps: &mut Vec<Step>) {
+    let line = line.trim_ascii();
+    if !line.is_empty() {
+        let kept = String::from_utf8_lossy(&line[..line.len().min(DIAGNOSTIC_BYTES)]);
+        steps.push(Step::Emit(HostEvent::Diagnostic(kept.into_owned())));
+    }
+}

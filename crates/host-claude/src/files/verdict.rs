@@ -1,0 +1,99 @@
+//! How a turn ended, by its rows. A transcript has no row for the result.
+
+use harness_session::{Failure, Outcome, Usage};
+use serde_json::Value;
+
+use super::rows::Body;
+use crate::{
+    decoder::outcome::{failure, failure_kind},
+    wire::message::{SYNTHETIC, Tokens},
+};
+
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// How the turn ended, if the last row that counts was its last.
+    end: Option<End>,
+    text: String,
+    output: Option<Value>,
+    /// What the messages before the latest used.
+    usage: Usage,
+    /// A message has a row for each block, and each row repeats its tokens.
+    latest: (String, Tokens),
+}
+
+enum End {
+    Completed,
+    Interrupted,
+    Failed(Failure),
+}
+
+impl Verdict {
+    pub(super) fn note(&mut self, row: Body) {
+        match row.r#type.as_str() {
+            "assistant" => self.assistant(row),
+            "user" if !row.is_compact_summary => self.user(row),
+            "system" if row.subtype == "local_command" && self.end.is_none() => {
+                self.command_output(&row.content);
+            }
+            "attachment" if row.attachment.r#type == "structured_output" => {
+                self.output = row.attachment.data;
+            }
+            _ => {}
+        }
+    }
+
+    fn assistant(&mut self, row: Body) {
+        let message = row.message;
+        if row.is_api_error_message {
+            let kind = failure_kind(&row.error, row.api_error_status);
+            self.end = Some(End::Failed(failure(kind, message.content.into_text())));
+            return;
+        }
+        // A resume closes an unfinished turn with "No response requested.", which no model said.
+        if message.model == SYNTHETIC {
+            return;
+        }
+        if message.id != self.latest.0 {
+            self.latest.1.add_to(&mut self.usage);
+        }
+        self.latest = (message.id, message.usage);
+        let answers = message.content.0.iter().any(|block| block.r#type == "text");
+        let last = matches!(message.stop_reason.as_str(), "end_turn" | "stop_sequence");
+        self.end = (answers && last).then_some(End::Completed);
+        if answers {
+            self.text = message.content.into_text();
+        }
+    }
+
+    fn user(&mut self, row: Body) {
+        self.end = None;
+        if row.tool_ends_turn {
+            self.end = Some(End::Completed);
+        } else if row.interrupted_by_cancel {
+            self.end = Some(End::Interrupted);
+        } else {
+            self.command_output(&row.message.content.into_text());
+        }
+    }
+
+    /// A slash command that the host runs itself ends with its output.
+    fn command_output(&mut self, text: &str) {
+        let output = text.strip_prefix("<local-command-stdout>");
+        if let Some(output) = output.and_then(|text| text.strip_suffix("</local-command-stdout>")) {
+            (self.end, self.text) = (Some(End::Completed), output.to_owned());
+        }
+    }
+
+    pub(super) fn outcome(mut self) -> Option<Outcome> {
+        let mut outcome = match self.end? {
+            End::Completed => Outcome::completed(""),
+            End::Interrupted => Outcome::interrupted(""),
+            End::Failed(failure) => Outcome::failed(failure),
+        };
+        outcome.output = self.output.filter(|_| outcome.is_completed());
+        outcome.text = outcome.output.as_ref().map_or(self.text, Value::to_string);
+        self.latest.1.add_to(&mut self.usage);
+        outcome.usage = self.usage;
+        Some(outcome)
+    }
+}

@@ -1,0 +1,99 @@
+//! The command line and environment that Claude Code is started with.
+//!
+//! Anyone on the machine can read a command line, so prompts, instructions, schemas and MCP servers
+//! go over stdin. Values are joined to their flags, so that none is taken for a flag.
+
+use std::{ffi::OsString, path::Path};
+
+use collab_core::{Code, Error};
+use harness_session::HostSettings;
+use proc_group::Command;
+
+use crate::{Claude, Customisations, PermissionMode};
+
+/// The host warns of any other effort on stderr, and carries on with its default.
+const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
+
+/// What a surrounding agent leaves in its commands' environment.
+const MARKERS: [&str; 12] = [
+    "AI_AGENT",
+    "CLAUDECODE",
+    "CLAUDE_CODE_CHILD_SESSION",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_EXECPATH",
+    "CLAUDE_CODE_MESSAGING_SOCKET",
+    "CLAUDE_CODE_MESSAGING_TOKEN",
+    "CLAUDE_CODE_SESSION_ATTENDED",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_EFFORT",
+    "CLAUDE_PID",
+    "CODEX_THREAD_ID",
+];
+
+/// With the first, a resume runs an unfinished turn again. With the second, nothing is saved.
+const FORBIDDEN: [&str; 2] =
+    ["CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "CLAUDE_CODE_SKIP_PROMPT_HISTORY"];
+
+/// Refuses what the host would ignore or could not honour.
+pub(crate) fn check(settings: &HostSettings) -> Result<(), Error> {
+    PermissionMode::try_from(&settings.permissions)?;
+    if let Some(effort) = settings.effort.as_deref().filter(|effort| !EFFORTS.contains(effort)) {
+        let message = format!("claude has no effort {effort:?}; use {}", EFFORTS.join(", "));
+        return Err(Error::new(Code::InvalidArgument, message));
+    }
+    let unfit = |model: &&str| model.trim().is_empty() || model.contains(char::is_control);
+    if let Some(model) = settings.model.as_deref().filter(unfit) {
+        return Err(Error::new(Code::InvalidArgument, format!("{model:?} names no model")));
+    }
+    let root = settings.output_schema.as_ref().and_then(|schema| schema.get("type"));
+    if root.is_some_and(|root| root != "object") {
+        let message =
+            r#"claude needs an output schema of "type": "object"; put the value in a property"#;
+        return Err(Error::new(Code::Unsupported, message));
+    }
+    Ok(())
+}
+
+impl Claude {
+    /// The program with its environment, and no arguments.
+    pub(crate) fn command(&self) -> Result<Command, Error> {
+        let mut command = self.program.command(&MARKERS)?;
+        for name in FORBIDDEN {
+            command.env_remove(name);
+        }
+        Ok(command)
+    }
+
+    /// The program with the options that sessions of every kind take.
+    pub(crate) fn agent(&self, cwd: &Path, settings: &HostSettings) -> Result<Command, Error> {
+        check(settings)?;
+        let mode = PermissionMode::try_from(&settings.permissions)?;
+        let mut command = self.command()?;
+        command.current_dir(cwd).arg(format!("--permission-mode={mode}"));
+        command.args(settings.model.iter().map(|model| format!("--model={model}")));
+        command.args(settings.effort.iter().map(|effort| format!("--effort={effort}")));
+        for directory in settings.extra_directories.iter().flatten() {
+            let mut flag = OsString::from("--add-dir=");
+            flag.push(directory);
+            command.arg(flag);
+        }
+        if self.customisations == Customisations::Disabled {
+            command.args(["--safe-mode", "--strict-mcp-config"]);
+        }
+        Ok(command)
+    }
+
+    /// The program, speaking stream-json on stdio.
+    pub(crate) fn streaming(&self, cwd: &Path, settings: &HostSettings) -> Result<Command, Error> {
+        let mut command = self.agent(cwd, settings)?;
+        command.args(["--print", "--input-format=stream-json", "--output-format=stream-json"]);
+        command.args(["--verbose", "--include-partial-messages", "--permission-prompt-tool=stdio"]);
+        // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
+        command.env("CLAUDE_CODE_EAGER_FLUSH", "1");
+        if settings.background_work != Some(true) {
+            command.env("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
+            command.env("CLAUDE_CODE_DISABLE_CRON", "1");
+        }
+        Ok(command)
+    }
+}

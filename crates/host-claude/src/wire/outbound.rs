@@ -1,0 +1,85 @@
+//! What we write to Claude Code.
+
+use std::{collections::BTreeMap, path::Path};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use collab_core::{Code, Error, TurnId};
+use harness_session::{HostSettings, Prompt, host::McpServer};
+use serde_json::{Value, json};
+
+/// A prompt or a steer. The host echoes `id`, and keeps it in the transcript.
+pub(crate) async fn user(id: TurnId, prompt: &Prompt) -> Result<Value, Error> {
+    let mut content = Value::from(prompt.text());
+    if !prompt.images().is_empty() {
+        let mut blocks = Vec::new();
+        for path in prompt.images() {
+            blocks.push(image(path).await?);
+        }
+        // The host looks for a command in the last block.
+        blocks.push(json!({"type": "text", "text": content}));
+        content = blocks.into();
+    }
+    let mut line = json!({"type": "user", "uuid": id, "message": {"role": "user"}});
+    line["message"]["content"] = content;
+    if !prompt.is_interpreted() {
+        line["client_composed"] = true.into();
+    }
+    Ok(line)
+}
+
+async fn image(path: &Path) -> Result<Value, Error> {
+    let unusable = |cause: String| {
+        Error::new(Code::InvalidArgument, format!("cannot attach {}: {cause}", path.display()))
+    };
+    let bytes = tokio::fs::read(path).await.map_err(|error| unusable(error.to_string()))?;
+    let media_type = match bytes[..] {
+        [0x89, b'P', b'N', b'G', ..] => "image/png",
+        [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
+        [b'G', b'I', b'F', b'8', ..] => "image/gif",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+        _ => return Err(unusable("it is not a PNG, JPEG, GIF or WebP image".into())),
+    };
+    let data = BASE64_STANDARD.encode(bytes);
+    Ok(
+        json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}),
+    )
+}
+
+pub(crate) fn initialize(settings: &HostSettings) -> Value {
+    let mut request = json!({"subtype": "initialize"});
+    if let Some(instructions) = &settings.instructions {
+        request["appendSystemPrompt"] = instructions.as_str().into();
+        // Otherwise a resumed conversation keeps the instructions of its first turn.
+        request["systemPromptSnapshot"] = false.into();
+    }
+    if let Some(schema) = &settings.output_schema {
+        request["jsonSchema"] = schema.clone();
+    }
+    request
+}
+
+pub(crate) fn set_mcp_servers(mut servers: BTreeMap<String, McpServer>) -> Value {
+    for server in servers.values_mut().filter(|server| server.url.is_some()) {
+        server.transport.get_or_insert_with(|| "http".into());
+    }
+    json!({"subtype": "mcp_set_servers", "servers": servers})
+}
+
+/// Without `cancel_queued`, an interrupt right behind its prompt can miss it.
+pub(crate) fn interrupt() -> Value {
+    json!({"subtype": "interrupt", "cancel_queued": true})
+}
+
+pub(crate) fn request(id: &str, request: Value) -> Value {
+    json!({"type": "control_request", "request_id": id, "request": request})
+}
+
+pub(crate) fn reply(id: &Value, response: Value) -> Value {
+    let response = json!({"subtype": "success", "request_id": id, "response": response});
+    json!({"type": "control_response", "response": response})
+}
+
+pub(crate) fn refusal(id: &Value, error: &str) -> Value {
+    let response = json!({"subtype": "error", "request_id": id, "error": error});
+    json!({"type": "control_response", "response": response})
+}
