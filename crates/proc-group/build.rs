@@ -1,6 +1,6 @@
 //! Compiles the anchor (`anchor/`) for the target, so that the library can embed it.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, fs, path::PathBuf, process::Command};
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(anchor)");
@@ -25,15 +25,22 @@ fn main() {
         "--target",
         &var("TARGET"),
     ]);
-    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Ccodegen-units=1"]);
-    rustc.arg("-o").arg(PathBuf::from(var("OUT_DIR")).join("anchor"));
+    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Clto"]);
+    let anchor = PathBuf::from(var("OUT_DIR")).join("anchor");
+    rustc.arg("-o").arg(&anchor);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }
     rustc.args(link_flags(&var("CARGO_ENCODED_RUSTFLAGS")));
 
-    let status = rustc.status().expect("rustc can be run");
-    assert!(status.success(), "the anchor did not compile");
+    if !rustc.status().expect("rustc can be run").success() {
+        assert!(var("TARGET") != var("HOST"), "the anchor did not compile");
+        // `cargo check` and `cargo doc` need no linker for the target, and must not start to.
+        println!(
+            "cargo::warning=the anchor could not be linked for this target; contained trees will not start"
+        );
+        fs::write(anchor, []).expect("OUT_DIR is writable");
+    }
     println!("cargo::rustc-cfg=anchor");
 }
 

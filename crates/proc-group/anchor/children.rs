@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, process};
 
-use crate::sys;
+use super::sys;
 
 /// Kills each child and its process group. Their children then become ours, for the next round.
 ///

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::wire::{RECEIPT_LEN, SECRET_LEN};
+use super::wire::{RECEIPT_LEN, SECRET_LEN};
 
 /// Failing to write one costs a later process its `contained` proof and nothing else, so errors are not reported.
 pub(crate) struct Receipt {

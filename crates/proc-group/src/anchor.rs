@@ -107,6 +107,12 @@ fn image() -> io::Result<&'static File> {
     if let Some(image) = IMAGE.get() {
         return Ok(image);
     }
+    if PROGRAM.is_empty() {
+        return Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "proc-group was built without a linker for this target",
+        ));
+    }
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     // Kernels before 6.3 do not know EXEC, and later ones may require it.
     let memory = memfd_create(ANCHOR_NAME, flags | MemfdFlags::EXEC)

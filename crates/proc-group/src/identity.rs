@@ -1,5 +1,6 @@
 //! A tree as a later process knows it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::members::Members;
@@ -10,13 +11,13 @@ use crate::stop::{Finding, Target};
 use crate::{Grace, Liveness, ProcessId, Scope, StopProof, StopReport};
 
 /// Names a tree, so that any later process can confirm that it is gone, or stop it. It holds no secret.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TreeIdentity {
     pub(crate) leader: ProcessId,
     pub(crate) anchor: Option<AnchorId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct AnchorId {
     #[serde(flatten)]
     pub(crate) key: Key,

@@ -4,16 +4,17 @@
 //! can read the identity and write the receipt's folder still cannot forge one.
 
 use std::fs::{self, File};
-use std::{io, os::unix::fs::FileExt, path::PathBuf};
+use std::{os::unix::fs::FileExt, path::PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Exit;
 use crate::wire::{RECEIPT_LEN, SECRET_LEN};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Receipt {
     folder: PathBuf,
     digest: String,
@@ -55,7 +56,7 @@ impl Receipt {
     }
 
     pub(crate) fn discard(&self) {
-        let _: io::Result<()> = fs::remove_file(self.path());
+        let _ = fs::remove_file(self.path());
     }
 }
 
