@@ -39,6 +39,8 @@ fn main() {
         println!(
             "cargo::warning=the anchor could not be linked for this target; contained trees will not start"
         );
+        // A file that never exists, so that the next build tries again.
+        println!("cargo::rerun-if-changed=anchor/not-linked");
         fs::write(anchor, []).expect("OUT_DIR is writable");
     }
     println!("cargo::rustc-cfg=anchor");
