@@ -136,6 +136,14 @@ pub enum Choice {
     Answers,
 }
 
+impl Review {
+    pub(crate) fn stale(review: ReviewId) -> Error {
+        let message =
+            format!("review {review} is not waiting: it is unknown, altered, withdrawn or ended");
+        Error::new(Code::StaleReview, message)
+    }
+}
+
 impl Subject {
     /// A subject with no details yet.
     pub fn new(
@@ -215,6 +223,11 @@ impl QuestionOption {
 }
 
 impl Decision {
+    pub(crate) fn check_depth(&self) -> Result<(), Error> {
+        let (Self::AcceptEdited(fields) | Self::Answers(fields)) = self else { return Ok(()) };
+        fields.values().try_for_each(|value| crate::nesting::check("the decision", value))
+    }
+
     /// Its sort.
     pub fn choice(&self) -> Choice {
         match self {

@@ -4,20 +4,20 @@ use collab_core::{Code, Error};
 use jsonschema::Validator;
 use serde_json::Value;
 
-use crate::{Ending, Failure, FailureKind, Outcome};
+use crate::{Failure, FailureKind, Outcome, nesting};
 
 pub(crate) fn compile(schema: &Value) -> Result<Validator, Error> {
+    nesting::check("the output schema", schema)?;
     jsonschema::validator_for(schema).map_err(|error| {
         Error::new(Code::InvalidArgument, format!("the output schema is not valid: {error}"))
     })
 }
 
 /// Fills in a completed turn's `output`, or fails the turn. The text is kept either way.
-pub(crate) fn enforce(schema: &Value, outcome: &mut Outcome) {
-    if outcome.ending != Ending::Completed {
-        return;
-    }
-    match validated(schema, outcome.output.take(), &outcome.text) {
+pub(crate) fn enforce(schema: Option<&Value>, outcome: &mut Outcome) {
+    let output = outcome.output.take();
+    let Some(schema) = schema.filter(|_| outcome.is_completed()) else { return };
+    match validated(schema, output, &outcome.text) {
         Ok(output) => outcome.output = Some(output),
         Err(problem) => outcome.fail(Failure::new(FailureKind::Schema, problem)),
     }
@@ -29,6 +29,7 @@ fn validated(schema: &Value, output: Option<Value>, text: &str) -> Result<Value,
         None => serde_json::from_str(text)
             .map_err(|error| format!("the answer is not JSON: {error}"))?,
     };
+    nesting::check("the answer", &output).map_err(|error| error.to_string())?;
     let validator = compile(schema).map_err(|error| error.to_string())?;
     if let Err(error) = validator.validate(&output) {
         return Err(format!(

@@ -226,8 +226,20 @@ impl Settings {
         self.silence_limit_ms.filter(|&ms| ms > 0).map(Duration::from_millis)
     }
 
-    /// These settings with `changes` laid over them.
+    /// The one change that must hold before the turn that brings it can start.
+    pub(crate) fn proof_only(&self) -> Settings {
+        Settings { proof: self.proof, ..Settings::default() }
+    }
+
+    /// The settings in effect after `changes`.
     pub(crate) fn with(&self, changes: &Settings) -> Settings {
+        let mut settings = self.overlaid(changes);
+        settings.host.output_schema.take_if(|schema| *schema == false);
+        settings
+    }
+
+    /// One set of changes that stands for these and then those.
+    pub(crate) fn overlaid(&self, changes: &Settings) -> Settings {
         let (old, new) = (self.host.clone(), changes.host.clone());
         let mut permissions = old.permissions;
         permissions.0.extend(new.permissions.0);
@@ -237,10 +249,7 @@ impl Settings {
             instructions: new.instructions.or(old.instructions),
             extra_directories: new.extra_directories.or(old.extra_directories),
             mcp_config: new.mcp_config.or(old.mcp_config),
-            output_schema: new
-                .output_schema
-                .or(old.output_schema)
-                .filter(|schema| *schema != false),
+            output_schema: new.output_schema.or(old.output_schema),
             background_work: new.background_work.or(old.background_work),
             permissions,
         };

@@ -26,8 +26,8 @@ impl Diagnosis {
     pub fn set_version(&mut self, version: &str, tested: RangeInclusive<&str>) {
         let (oldest, newest) = tested.into_inner();
         self.version = Some(version.to_owned());
-        self.tested = (version_numbers(oldest)..=version_numbers(newest))
-            .contains(&version_numbers(version));
+        self.tested =
+            (version_numbers(oldest)..=version_numbers(newest)).contains(&version_numbers(version));
         if !self.tested {
             self.add_hint(format!("version {version} is outside the tested {oldest} to {newest}"));
         }

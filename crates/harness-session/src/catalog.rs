@@ -1,0 +1,102 @@
+//! The sessions of a store, without holding any.
+
+use std::sync::Arc;
+
+use collab_core::{
+    Code, Error, SessionId,
+    store::{Commit, IntoStore, Store, StreamName},
+};
+
+use crate::{
+    Events, Status, Tenure,
+    journal::{self, inbox},
+};
+
+/// Finds, reads, checks and removes sessions. It starts no worker and no host.
+#[derive(Debug, Clone)]
+pub struct Catalog {
+    store: Arc<dyn Store>,
+}
+
+impl Catalog {
+    /// The sessions of this store.
+    pub fn new(store: impl IntoStore) -> Self {
+        Self { store: store.into_store() }
+    }
+
+    /// The one session whose id starts with `prefix`, in either letter case.
+    pub async fn find(&self, prefix: &str) -> Result<SessionId, Error> {
+        let unknown =
+            || Error::new(Code::UnknownSession, format!("the store has no session {prefix:?}"));
+        let wanted = prefix.trim().to_ascii_lowercase();
+        if wanted.is_empty()
+            || wanted.len() > 36
+            || !wanted.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+        {
+            return Err(unknown());
+        }
+        match &self.store.names(StreamName::new(journal::KIND, wanted).as_str(), None, 2).await?[..]
+        {
+            [] => Err(unknown()),
+            [only] => only.id().parse().map_err(|_| unknown()),
+            [first, second, ..] => {
+                let message = format!(
+                    "{prefix:?} fits both {} and {}; give more of the id",
+                    first.id(),
+                    second.id()
+                );
+                Err(Error::new(Code::AmbiguousId, message))
+            }
+        }
+    }
+
+    /// The ids of the newest sessions, newest first.
+    pub async fn newest(&self, limit: usize) -> Result<Vec<SessionId>, Error> {
+        let listed = self.store.newest(journal::KIND, None, limit).await?;
+        Ok(listed.iter().filter_map(|stream| Self::session_of(stream.name())).collect())
+    }
+
+    /// The session whose journal a stream is.
+    pub fn session_of(stream: &StreamName) -> Option<SessionId> {
+        stream.id().parse().ok().filter(|_| stream.kind() == journal::KIND)
+    }
+
+    /// A session's status. Its cost does not grow with the journal.
+    pub async fn status(&self, session: SessionId) -> Result<Status, Error> {
+        Status::read(&*self.store, session).await
+    }
+
+    /// A session's events after position `seq`.
+    pub fn events(&self, session: SessionId, seq: u64) -> Events {
+        Events::after(Arc::clone(&self.store), session, seq)
+    }
+
+    /// Replays a whole journal, checking its chain, its order and its checkpoints. Returns its length.
+    pub async fn verify(&self, session: SessionId) -> Result<u64, Error> {
+        Ok(journal::verify(&*self.store, session).await?.seq)
+    }
+
+    /// Removes a session that is at rest. Its keys stay taken, and the host keeps its own files.
+    pub async fn remove(&self, session: SessionId) -> Result<(), Error> {
+        let store = &*self.store;
+        let in_use =
+            || Error::new(Code::Busy, format!("session {session} is in use; stop it first"));
+        // No lease is taken: any holder's first act is to move the head that this commit names.
+        if Tenure::holder(store, &journal::stream(session)).await?.is_some() {
+            return Err(in_use());
+        }
+        let journal::Loaded { state, writer } = journal::load(store, session).await?;
+        if !state.is_at_rest() {
+            let message = format!(
+                "session {session} has processes or a turn unaccounted for; stop or resolve it first"
+            );
+            return Err(Error::new(Code::ReconciliationRequired, message));
+        }
+        let mut commit = Commit::new();
+        commit.stream(&journal::stream(session), writer.head()).remove();
+        commit.stream(&inbox::stream(session), inbox::head(store, session).await?).remove();
+        commit.apply(store).await.map_err(|error| {
+            if error.code() == Code::StoreConflict { in_use() } else { error.into() }
+        })
+    }
+}

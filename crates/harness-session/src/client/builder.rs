@@ -1,0 +1,350 @@
+//! Making a session, or taking one up again.
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use collab_core::{
+    Code, Error, SessionId, TurnId,
+    store::{Commit, Head, Store, StoreError},
+};
+use proc_group::MachineId;
+use tokio::sync::mpsc;
+
+use super::{Session, Turn, route::Route, session::require_shared};
+use crate::{
+    Action, Admission, Event, Launcher, Prompt, Settings, Tenure, admission,
+    command::{Command, Request},
+    driver::{Context, Driver},
+    host::{Feature, Host, Profile, Start},
+    journal::{self, Record, State, Writer, inbox, keys},
+    paths::real_directory,
+    refusal, support,
+};
+
+const MAILBOX: usize = 16;
+
+/// Describes a session. Nothing is written or started until its last call.
+#[must_use]
+pub struct SessionBuilder {
+    host: Arc<dyn Host>,
+    store: Arc<dyn Store>,
+    source: Source,
+    cwd: Option<PathBuf>,
+    settings: Settings,
+    admission: Option<Arc<dyn Admission>>,
+    lease_time: Duration,
+}
+
+#[derive(Debug)]
+enum Source {
+    New,
+    Resume(SessionId),
+    Adopt(String),
+    Fork(SessionId),
+}
+
+/// A new session that has passed its checks.
+struct Draft {
+    id: SessionId,
+    profile: Profile,
+    cwd: PathBuf,
+    start: Start,
+    settings: Settings,
+}
+
+impl SessionBuilder {
+    pub(super) fn new(host: Arc<dyn Host>, store: Arc<dyn Store>) -> Self {
+        let (source, settings, lease_time) = (Source::New, Settings::new(), Tenure::DEFAULT_TIME);
+        Self { host, store, source, cwd: None, settings, admission: None, lease_time }
+    }
+
+    /// Sets the working directory. The default is that of what is resumed, adopted or forked, else
+    /// this process's.
+    pub fn cwd(mut self, cwd: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(cwd.into());
+        self
+    }
+
+    /// Sets options. They are laid over those of what is resumed or forked, and those of the host.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// Takes up a session of the store again, instead of making one.
+    pub fn resume(mut self, session: SessionId) -> Self {
+        self.source = Source::Resume(session);
+        self
+    }
+
+    /// Goes on with a conversation that was begun elsewhere, by the host's own id for it.
+    pub fn adopt(mut self, native_id: impl Into<String>) -> Self {
+        self.source = Source::Adopt(native_id.into());
+        self
+    }
+
+    /// Starts from a copy of an idle session's conversation.
+    pub fn fork(mut self, session: SessionId) -> Self {
+        self.source = Source::Fork(session);
+        self
+    }
+
+    /// Asks this hook before each start of the host, prompt and decision. For a detached session,
+    /// give it to the [`Worker`](crate::Worker) instead.
+    pub fn admission(mut self, hook: impl Admission) -> Self {
+        self.admission = Some(Arc::new(hook));
+        self
+    }
+
+    /// Sets how long this process's lease outlasts its last renewal.
+    pub fn lease_time(mut self, time: Duration) -> Self {
+        self.lease_time = time;
+        self
+    }
+
+    /// Holds the session in this process, recovers it if need be, and connects its host.
+    ///
+    /// If recovery cannot finish, this still succeeds, so that the session can be
+    /// [resolved](Session::resolve); its sends are refused until then.
+    pub async fn open(self) -> Result<Session, Error> {
+        let mut request = Request::new(Command::Open);
+        let id = if let Source::Resume(id) = self.source {
+            self.check_resume(&journal::load(&*self.store, id).await?.state, &mut request).await?;
+            admission::ask(self.admission.as_deref(), id, Action::Resume).await?;
+            id
+        } else {
+            let draft = self.draft().await?;
+            let action =
+                if matches!(draft.start, Start::Resume(_)) { Action::Resume } else { Action::Open };
+            admission::ask(self.admission.as_deref(), draft.id, action).await?;
+            self.create(draft).await?
+        };
+        let Self { host, store, admission, lease_time, .. } = self;
+        let hosts = Arc::new(move |_: &Profile| Ok(Arc::clone(&host)));
+        let context = Context { store: Arc::clone(&store), hosts, admission, lease_time };
+        let (mailbox, mail) = mpsc::channel(MAILBOX);
+        let session = Session::new(
+            id,
+            store,
+            Route::local(Driver::acquire(context, id, Some(mail)).await?, mailbox),
+        );
+        match session.submit(request).await {
+            Err(error) if error.code() != Code::ReconciliationRequired => {
+                // The first error is the one to report; this only gives the lease back.
+                let _ = session.close().await;
+                Err(error)
+            }
+            _ => Ok(session),
+        }
+    }
+
+    /// Leaves the session to workers, which `launcher` starts when a call needs one.
+    pub async fn detach(self, launcher: impl Launcher) -> Result<Session, Error> {
+        self.check_detachable()?;
+        let Source::Resume(id) = self.source else {
+            let session = self.handle(self.create(self.draft().await?).await?, launcher);
+            // The copy is taken now, not when the parent has moved on.
+            if matches!(self.source, Source::Fork(_)) {
+                session.submit(Request::new(Command::Open)).await?;
+            }
+            return Ok(session);
+        };
+        let session = self.handle(id, launcher);
+        let (state, mut request) = (session.state().await?, Request::new(Command::Recover));
+        self.check_resume(&state, &mut request).await?;
+        if request.profile.as_deref() != Some(&state.profile)
+            || state.settings.with(&request.changes) != state.settings
+        {
+            session.refuse_insider().await?;
+            session.submit(request).await?;
+        }
+        Ok(session)
+    }
+
+    /// Makes a detached session and sends its first prompt, in one commit.
+    ///
+    /// With a key this can be repeated, even in a race: every caller gets the same session and turn.
+    pub async fn run_detached(
+        self,
+        launcher: impl Launcher,
+        prompt: impl Into<Prompt>,
+    ) -> Result<Turn, Error> {
+        if matches!(self.source, Source::Resume(_)) {
+            return self.detach(launcher).await?.send(prompt).await;
+        }
+        let prompt = prompt.into().checked().await?;
+        let mut commit = Commit::new();
+        let (state, request) = self.stage_first_turn(&mut commit, &prompt).await?;
+        // The reply is synced before the prompt is sent, and takes this to disk with it.
+        match (commit.unsynced().apply(&*self.store).await, prompt.get_key()) {
+            (Ok(()), _) => {
+                let session = self.handle(state.session, launcher);
+                let mark = session.await_reply(&state, request.id).await?.into_turn()?;
+                Ok(Turn::new(session, mark))
+            }
+            (Err(taken @ StoreError::KeyTaken(_)), Some(key)) => {
+                let bound = keys::binding(&*self.store, key).await?.ok_or(taken)?;
+                if !bound.made_session
+                    || bound.fingerprint != keys::fingerprint(&prompt, self.host.name(), &state.cwd)
+                {
+                    return Err(keys::conflict(key, bound));
+                }
+                self.handle(bound.session, launcher).send_with(prompt, state.settings).await
+            }
+            (Err(error), _) => Err(error.into()),
+        }
+    }
+
+    /// Adds a detached session and its first prompt to the caller's own commit.
+    ///
+    /// No worker starts by itself. Give the prompt a key and, once the commit is applied,
+    /// [`attach`](Session::attach) and send the same prompt: that starts one and returns the turn,
+    /// however often it is done.
+    pub async fn stage(
+        &self,
+        commit: &mut Commit,
+        prompt: impl Into<Prompt>,
+    ) -> Result<SessionId, Error> {
+        Ok(self.stage_first_turn(commit, &prompt.into().checked().await?).await?.0.session)
+    }
+
+    async fn stage_first_turn(
+        &self,
+        commit: &mut Commit,
+        prompt: &Prompt,
+    ) -> Result<(State, Request), Error> {
+        self.check_detachable()?;
+        support::check_prompt(&*self.host, prompt)?;
+        let state = self.draft().await?.stage(commit)?;
+        let request =
+            Request::new(Command::Send { turn: TurnId::random(), prompt: prompt.clone() });
+        inbox::push(commit, state.session, Head::EMPTY, &request)?;
+        if let Some(key) = prompt.get_key() {
+            let fingerprint = keys::fingerprint(prompt, self.host.name(), &state.cwd);
+            keys::bind(
+                commit,
+                key,
+                keys::Binding { session: state.session, made_session: true, fingerprint },
+            );
+        }
+        Ok((state, request))
+    }
+
+    fn handle(&self, id: SessionId, launcher: impl Launcher) -> Session {
+        Session::new(id, Arc::clone(&self.store), Route::inbox(launcher, self.host.variables()))
+    }
+
+    fn check_detachable(&self) -> Result<(), Error> {
+        require_shared(&*self.store)?;
+        if !self.host.supports(Feature::Persistence) {
+            let message = format!(
+                "{} is set not to save its conversations, so none could be recovered",
+                self.host.name()
+            );
+            return Err(Error::new(Code::NotDurable, message));
+        }
+        if self.admission.is_some() {
+            return Err(Error::new(
+                Code::InvalidArgument,
+                "a detached session's admission hook belongs to its worker",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn changes(&self) -> Result<Settings, Error> {
+        self.host.settings().overlaid(&self.settings).checked().await
+    }
+
+    /// Checks that this host can take the session up, and puts what is new into the request.
+    async fn check_resume(&self, state: &State, request: &mut Request) -> Result<(), Error> {
+        refusal::check_machine(state)?;
+        let profile = self.host.profile()?;
+        state.profile.check_successor(&profile)?;
+        if let Some(cwd) = &self.cwd
+            && real_directory(cwd).await? != state.cwd
+        {
+            let message = format!(
+                "session {} works in {}, not in {}",
+                state.session,
+                state.cwd.display(),
+                cwd.display()
+            );
+            return Err(Error::new(Code::ProfileMismatch, message));
+        }
+        (request.profile, *request.changes) = (Some(Box::new(profile)), self.changes().await?);
+        Ok(())
+    }
+
+    async fn draft(&self) -> Result<Draft, Error> {
+        let profile = self.host.profile()?;
+        let (start, cwd, inherited) = match &self.source {
+            Source::New => (Start::New, None, Settings::new()),
+            Source::Resume(id) => {
+                return Err(Error::new(
+                    Code::InvalidArgument,
+                    format!("session {id} exists already"),
+                ));
+            }
+            Source::Adopt(native_id) if self.host.supports(Feature::Inspect) => {
+                let found = self.host.inspect(native_id).await?;
+                (Start::Resume(found.native_id), found.cwd, Settings::new())
+            }
+            Source::Adopt(native_id) => (Start::Resume(native_id.clone()), None, Settings::new()),
+            Source::Fork(parent) => {
+                support::require(&*self.host, Feature::Fork)?;
+                let parent = journal::load(&*self.store, *parent).await?.state;
+                parent.profile.check_successor(&profile)?;
+                (fork_of(&parent)?, Some(parent.cwd), parent.settings)
+            }
+        };
+        let cwd = real_directory(&self.cwd.clone().or(cwd).unwrap_or_else(|| ".".into())).await?;
+        let settings = inherited.with(&self.changes().await?);
+        support::check_settings(&*self.host, settings.for_host())?;
+        Ok(Draft { id: SessionId::random(), profile, cwd, start, settings })
+    }
+
+    async fn create(&self, draft: Draft) -> Result<SessionId, Error> {
+        let mut commit = Commit::new();
+        let id = draft.stage(&mut commit)?.session;
+        commit.apply(&*self.store).await?;
+        Ok(id)
+    }
+}
+
+fn fork_of(parent: &State) -> Result<Start, Error> {
+    refusal::check_machine(parent)?;
+    match (&parent.native_id, &parent.start) {
+        _ if parent.has_open_work() => Err(refusal::busy()),
+        (Some(native_id), _) if parent.saved => {
+            Ok(Start::Fork { parent: native_id.clone(), point: None })
+        }
+        (_, Start::Resume(adopted)) => Ok(Start::Fork { parent: adopted.clone(), point: None }),
+        (_, fork @ Start::Fork { .. }) => Ok(fork.clone()),
+        (_, Start::New) => Err(Error::new(
+            Code::NoTurn,
+            format!("session {} has no history to fork", parent.session),
+        )),
+    }
+}
+
+impl Draft {
+    fn stage(self, commit: &mut Commit) -> Result<State, StoreError> {
+        let Self { id, profile, cwd, start, settings } = self;
+        let (profile, settings, machine) =
+            (Box::new(profile), Box::new(settings), MachineId::current());
+        let record =
+            Record::Event(Event::SessionCreated { profile, cwd, machine, start, settings });
+        Writer::new(id).push(commit, &record)?;
+        State::first(id, 1, record)
+            .map_err(|problem| StoreError::damaged(&journal::stream(id), 1, problem))
+    }
+}
+
+impl fmt::Debug for SessionBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionBuilder")
+            .field("host", &self.host)
+            .field("source", &self.source)
+            .finish_non_exhaustive()
+    }
+}

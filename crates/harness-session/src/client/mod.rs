@@ -1,0 +1,16 @@
+//! The caller's side: handles that command a session and follow its journal. They behave the same
+//! whether this process holds the session or a worker does.
+
+mod builder;
+mod events;
+mod reviews;
+mod route;
+mod send;
+mod session;
+mod turn;
+
+pub use builder::SessionBuilder;
+pub use events::Events;
+pub use reviews::Answered;
+pub use session::Session;
+pub use turn::{Steer, Turn};

@@ -1,0 +1,100 @@
+//! Sending prompts and steers.
+
+use collab_core::{
+    Code, Error, TurnId,
+    store::{Commit, StoreError},
+};
+
+use super::{Session, Steer, Turn, route::Route};
+use crate::{
+    Prompt, Settings,
+    command::{Command, Request},
+    journal::{State, keys},
+    refusal, tenure,
+};
+
+impl Session {
+    /// Starts a turn, after resuming or recovering the session if need be. Returns once the prompt
+    /// is in the journal; it is sent at most once.
+    pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Turn, Error> {
+        self.send_with(prompt, Settings::new()).await
+    }
+
+    /// Starts a turn with changed settings. Later turns inherit them.
+    pub async fn send_with(
+        &self,
+        prompt: impl Into<Prompt>,
+        changes: Settings,
+    ) -> Result<Turn, Error> {
+        let (prompt, changes) = (prompt.into().checked().await?, changes.checked().await?);
+        if changes != Settings::new() {
+            self.refuse_insider().await?;
+        }
+        if let Some(key) = prompt.get_key() {
+            self.bind_key(key, &prompt).await?;
+            if let Some(first) = keys::spent_on(self.store(), &prompt).await? {
+                return Ok(Turn::new(self.clone(), first));
+            }
+        }
+        let request = Request::new(Command::Send { turn: TurnId::random(), prompt }).with(changes);
+        Ok(Turn::new(self.clone(), self.submit_for_turn(request).await?))
+    }
+
+    async fn bind_key(&self, key: &str, prompt: &Prompt) -> Result<(), Error> {
+        // Read first: if this very key made the session busy, its binding is then sure to be found.
+        let state = self.state().await?;
+        let fingerprint = keys::fingerprint(prompt, &state.profile.host, &state.cwd);
+        loop {
+            match keys::binding(self.store(), key).await? {
+                Some(bound) if bound.session == self.id() && bound.fingerprint == fingerprint => {
+                    return Ok(());
+                }
+                Some(bound) => return Err(keys::conflict(key, bound)),
+                // A refused send should not use up its key.
+                None if self.is_busy(&state).await? => return Err(refusal::busy()),
+                None => {}
+            }
+            let mut commit = Commit::new();
+            keys::bind(
+                &mut commit,
+                key,
+                keys::Binding { session: self.id(), made_session: false, fingerprint },
+            );
+            match commit.unsynced().apply(self.store()).await {
+                Err(StoreError::KeyTaken(_)) => {}
+                bound => return Ok(bound?),
+            }
+        }
+    }
+
+    async fn is_busy(&self, state: &State) -> Result<bool, Error> {
+        Ok(state.connected && state.has_open_work() && self.is_held().await?)
+    }
+
+    /// Adds text to the running turn. Returns once it is in the journal; it is sent at most once.
+    pub async fn steer(&self, prompt: impl Into<Prompt>) -> Result<Steer, Error> {
+        let prompt = prompt.into().checked().await?;
+        if prompt.get_key().is_some() {
+            return Err(Error::new(Code::InvalidArgument, "a steer takes no key"));
+        }
+        let turn = self.state().await?.turns.first().ok_or_else(refusal::not_running)?.mark.turn;
+        let request = Request::new(Command::Steer { turn, steer: TurnId::random(), prompt });
+        Ok(Steer::new(self.clone(), self.submit_for_turn(request).await?))
+    }
+
+    /// Keeps an agent from approving its own requests, or from loosening its own settings.
+    pub(super) async fn refuse_insider(&self) -> Result<(), Error> {
+        if matches!(self.route(), Route::Local { .. }) {
+            return Ok(());
+        }
+        let Some(Ok(tree)) = self.state().await?.tree.map(|tree| tree.identity()) else {
+            return Ok(());
+        };
+        if tree.contains(&tenure::this_process()?) {
+            let message =
+                "a session's own processes cannot answer its reviews or change its settings";
+            return Err(Error::new(Code::InsideSession, message));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! Performing effects on the host, each after a last check.
+
+use std::sync::Arc;
+
+use collab_core::{Code, Error};
+
+use super::Driver;
+use crate::{
+    Action, admission,
+    host::{Connection, Host, Launch, Start, TreeRecord},
+    machine::{Effect, Input},
+    paths::real_directory,
+};
+
+impl Driver {
+    /// Fails only if the lease is lost.
+    pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Error> {
+        let admitted = self.recheck(&effect).await?;
+        match effect {
+            Effect::Start(launch) => {
+                let started = match admitted {
+                    Ok(()) => self.start(launch).await,
+                    Err(refusal) => Err(refusal),
+                };
+                self.results.push_back(Input::Started(started));
+            }
+            Effect::Open => {
+                self.call(admitted, |host| async move { host.open().await }, Input::Opened)
+            }
+            Effect::ReadHistory(ids) => {
+                self.call(
+                    admitted,
+                    |host| async move { host.history(&ids).await },
+                    Input::HistoryRead,
+                );
+            }
+            Effect::Send(turn, prompt) => self.call(
+                admitted,
+                move |host| async move { host.send(turn, &prompt).await },
+                move |result| Input::Sent(turn, result),
+            ),
+            Effect::Steer { turn, steer, prompt } => self.call(
+                admitted,
+                move |host| async move { host.steer(turn, steer, &prompt).await },
+                move |result| Input::Sent(steer, result),
+            ),
+            Effect::Interrupt(turn) => {
+                self.call(
+                    admitted,
+                    move |host| async move { host.interrupt(turn).await },
+                    |_| Input::Acknowledged,
+                );
+            }
+            Effect::Answer { review, request, decision } => self.call(
+                admitted,
+                |host| async move { host.answer(&request, &decision).await },
+                move |result| Input::Answered(review, result),
+            ),
+            Effect::Stop(tree, grace) => {
+                let (connection, host) = (self.connection.clone(), self.host());
+                self.calls.spawn(async move {
+                    Input::Stopped(match (connection, host) {
+                        (Some(connection), _) => Ok(connection.stop(grace).await),
+                        (None, Ok(host)) => host.stop_abandoned(&tree).await,
+                        (None, Err(error)) => Err(error),
+                    })
+                });
+            }
+            Effect::Forget(tree) => {
+                self.connection = None;
+                if let Ok(host) = self.host() {
+                    host.forget(&tree).await;
+                }
+            }
+            Effect::Reply(command, response) => {
+                if let Some(caller) = self.callers.remove(&command) {
+                    // A caller that gave up waiting changes nothing.
+                    let _ = caller.send(response);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn host(&self) -> Result<Arc<dyn Host>, Error> {
+        (self.context.hosts)(&self.machine.state().profile)
+    }
+
+    /// The outer error is a lost lease, the inner one the hook's refusal.
+    async fn recheck(&self, effect: &Effect) -> Result<Result<(), Error>, Error> {
+        let action = match effect {
+            Effect::Start(Launch { start: Start::Resume(_), .. }) => Action::Resume,
+            Effect::Start(_) => Action::Open,
+            Effect::Send(_, prompt) => Action::Send(prompt),
+            Effect::Steer { prompt, .. } => Action::Steer(prompt),
+            Effect::Answer { review, decision, .. } => Action::Answer(*review, decision),
+            _ => return Ok(Ok(())),
+        };
+        // Without a hook no time has passed since the commit, which checked the fence.
+        let Some(hook) = self.context.admission.as_deref() else { return Ok(Ok(())) };
+        let verdict = admission::ask(Some(hook), self.session, action).await;
+        self.tenure.confirm(&*self.context.store).await?;
+        Ok(verdict)
+    }
+
+    async fn start(&mut self, launch: Launch) -> Result<TreeRecord, Error> {
+        let host = self.host()?;
+        self.machine.state().profile.check_successor(&host.profile()?)?;
+        if real_directory(&launch.cwd).await? != launch.cwd {
+            let message = format!("{} now leads to another directory", launch.cwd.display());
+            return Err(Error::new(Code::BindingMismatch, message));
+        }
+        let (connection, events) = host.start(launch).await?.into_parts();
+        let tree = connection.tree();
+        (self.connection, self.events) = (Some(connection), Some(events));
+        Ok(tree)
+    }
+
+    fn call<T, F>(
+        &mut self,
+        admitted: Result<(), Error>,
+        call: impl FnOnce(Arc<dyn Connection>) -> F,
+        report: impl FnOnce(Result<T, Error>) -> Input + Send + 'static,
+    ) where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let gone = || Error::new(Code::HostExited, "the host is no longer running");
+        match admitted.and_then(|()| self.connection.clone().ok_or_else(gone)).map(call) {
+            Ok(call) => {
+                self.calls.spawn(async move { report(call.await) });
+            }
+            Err(refusal) => self.results.push_back(report(Err(refusal))),
+        }
+    }
+}

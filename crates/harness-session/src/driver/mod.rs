@@ -1,0 +1,266 @@
+//! The task that owns a session: it feeds the machine, commits its records, and only then performs
+//! its effects. Subscribers read the journal, so nothing is published before it is committed.
+
+mod effects;
+mod intake;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    future::pending,
+    sync::Arc,
+    time::Duration,
+};
+
+use collab_core::{
+    Code, CommandId, Error, SessionId,
+    store::{Commit, Store, StoreError},
+};
+use proc_group::Grace;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
+
+use self::intake::Inbox;
+use crate::{
+    Admission, Event, Tenure,
+    command::{Request, Response, Ticket},
+    host::{Connection, Host, HostEvent, Profile},
+    journal::{self, Loaded, Record, Writer, inbox, keys},
+    machine::{Input, Machine, Step},
+    refusal,
+};
+
+/// How many of the host's events may share one step, and so one commit.
+const EVENTS_PER_STEP: usize = 256;
+
+pub(crate) type Hosts = Arc<dyn Fn(&Profile) -> Result<Arc<dyn Host>, Error> + Send + Sync>;
+pub(crate) type Mail = (Request, oneshot::Sender<Response>);
+
+/// What a driver needs, whoever starts it.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub store: Arc<dyn Store>,
+    pub hosts: Hosts,
+    pub admission: Option<Arc<dyn Admission>>,
+    pub lease_time: Duration,
+}
+
+pub(crate) struct Driver {
+    context: Context,
+    session: SessionId,
+    tenure: Tenure,
+    machine: Machine,
+    writer: Writer,
+    inbox: Inbox,
+    /// Calls from this process. A worker has none.
+    mailbox: Option<mpsc::Receiver<Mail>>,
+    callers: HashMap<CommandId, oneshot::Sender<Response>>,
+    connection: Option<Arc<dyn Connection>>,
+    events: Option<mpsc::Receiver<HostEvent>>,
+    /// Calls to the host. They run apart, so that a slow one holds up neither events nor a stop.
+    calls: JoinSet<Input>,
+    /// What effects yielded on the spot. The machine hears of these before anything else.
+    results: VecDeque<Input>,
+}
+
+impl Driver {
+    /// Takes the session's lease, and loads it.
+    pub(crate) async fn acquire(
+        context: Context,
+        session: SessionId,
+        mailbox: Option<mpsc::Receiver<Mail>>,
+    ) -> Result<Self, Error> {
+        let store = &context.store;
+        let tenure = Tenure::acquire(store, &journal::stream(session), context.lease_time).await?;
+        let Loaded { state, writer } = journal::load(&**store, session).await?;
+        refusal::check_machine(&state)?;
+        let inbox = Inbox::open(store, &state).await?;
+        let machine = Machine::new(state, std::process::id(), mailbox.is_none(), now());
+        Ok(Self {
+            context,
+            session,
+            tenure,
+            machine,
+            writer,
+            inbox,
+            mailbox,
+            callers: HashMap::new(),
+            connection: None,
+            events: None,
+            calls: JoinSet::new(),
+            results: VecDeque::new(),
+        })
+    }
+
+    /// Serves until the lease is given back. After an error nothing more is committed or sent: the
+    /// tree is stopped, and the next holder recovers from the journal.
+    pub(crate) async fn run(mut self) -> Result<(), Error> {
+        let lost = self.tenure.lost();
+        let error = tokio::select! {
+            biased;
+            served = self.serve() => match served {
+                Ok(()) => return Ok(()),
+                Err(error) => error,
+            },
+            error = lost => error,
+        };
+        self.calls.abort_all();
+        if let Some(connection) = self.connection.take() {
+            connection.stop(Grace::none()).await;
+        }
+        // Only saves the next holder a wait. The store has just failed, so it may well fail again.
+        let mut release = Commit::new();
+        release.release(self.tenure.lease());
+        let _ = timeout(Duration::from_secs(1), release.apply(&*self.context.store)).await;
+        Err(error)
+    }
+
+    async fn serve(&mut self) -> Result<(), Error> {
+        self.take_from_inbox().await;
+        loop {
+            let mut step = self.machine.advance(now());
+            let effects = std::mem::take(&mut step.effects);
+            let released = self.commit(step).await?;
+            for effect in effects {
+                self.perform(effect).await?;
+            }
+            if released {
+                return Ok(());
+            }
+            if self.results.is_empty() {
+                self.wait_for_input().await?;
+            }
+            while let Some(input) = self.results.pop_front() {
+                self.machine.handle(input, now());
+            }
+        }
+    }
+
+    async fn wait_for_input(&mut self) -> Result<(), Error> {
+        let mut events = Vec::new();
+        let deadline = self.machine.deadline();
+        tokio::select! {
+            biased;
+            Some(joined) = self.calls.join_next() => {
+                let input = joined.map_err(|panic| Error::new(Code::HostProtocol, format!("the adapter failed: {panic}")))?;
+                self.finish_call(input);
+            }
+            mail = when(self.mailbox.as_mut().map(mpsc::Receiver::recv)) => match mail {
+                Some((request, caller)) => {
+                    self.callers.insert(request.id, caller);
+                    self.take(Ticket::Local(request.id), request).await;
+                }
+                None => {
+                    self.mailbox = None;
+                    self.machine.handle(Input::Abandoned, now());
+                }
+            },
+            filled = self.inbox.fill() => {
+                filled?;
+                self.take_from_inbox().await;
+            }
+            count = when(self.events.as_mut().map(|channel| channel.recv_many(&mut events, EVENTS_PER_STEP))) => {
+                if count == 0 {
+                    self.events = None;
+                    events.push(HostEvent::Exited("the host's events ended".to_owned()));
+                }
+                let now = now();
+                for event in events {
+                    self.machine.handle(Input::Host(event), now);
+                }
+            }
+            () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
+        }
+        Ok(())
+    }
+
+    fn finish_call(&mut self, input: Input) {
+        if let Input::Stopped(result) = &input {
+            // What the host said before it died still counts. Nothing after this point does.
+            if let Some(mut events) = self.events.take() {
+                events.close();
+                while let Ok(event) = events.try_recv() {
+                    self.machine.handle(Input::Host(event), now());
+                }
+            }
+            while let Some(joined) = self.calls.try_join_next() {
+                if let Ok(input) = joined {
+                    self.machine.handle(input, now());
+                }
+            }
+            self.calls = JoinSet::new();
+            if result.as_ref().is_ok_and(|report| report.stopped()) {
+                self.connection = None;
+            }
+        }
+        self.machine.handle(input, now());
+    }
+
+    /// Commits a step, and says whether that gave the lease back.
+    async fn commit(&mut self, step: Step) -> Result<bool, Error> {
+        if let Some(fault) = step.fault {
+            let position = self.writer.head().position() + 1;
+            return Err(StoreError::damaged(
+                &journal::stream(self.session),
+                position,
+                format!("refused to write: {fault}"),
+            )
+            .into());
+        }
+        let writes = !step.records.is_empty();
+        let mut commit = Commit::new();
+        if step
+            .records
+            .iter()
+            .all(|record| matches!(record, Record::Event(event) if event.is_expendable()))
+        {
+            commit.unsynced();
+        }
+        for record in step.records {
+            self.writer.push(&mut commit, &record)?;
+        }
+        if writes && self.writer.is_checkpoint_due() {
+            self.writer.push(&mut commit, &self.machine.checkpoint())?;
+        }
+        for (key, turn) in step.spent_keys {
+            keys::spend(&mut commit, &key, turn);
+        }
+        if self.machine.may_leave() && self.try_release(commit.clone()).await? {
+            return Ok(true);
+        }
+        if writes {
+            commit.fence(self.tenure.lease()).apply(&*self.context.store).await?;
+        }
+        Ok(false)
+    }
+
+    /// Applies a commit together with the release of the lease, unless a command has come in.
+    async fn try_release(&mut self, mut commit: Commit) -> Result<bool, Error> {
+        let inbox = inbox::stream(self.session);
+        self.writer.clone().push(&mut commit, &Record::Event(Event::Released))?;
+        // An embedder that closes leaves the inbox to the worker that its callers will start.
+        if !self.machine.is_closing() {
+            commit.stream(&inbox, self.inbox.head());
+        }
+        match commit.release(self.tenure.lease()).apply(&*self.context.store).await {
+            Ok(()) => Ok(true),
+            Err(StoreError::Conflict(stream)) if stream == inbox => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Tokio's clock, which a test can pause.
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
+/// The future's output; never, if there is no future.
+async fn when<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,59 @@
+//! The stream through which other processes command a session.
+
+use collab_core::{
+    Error, SessionId,
+    store::{self, Commit, Head, Store, StoreError, StreamName, StreamState},
+};
+
+use crate::command::Request;
+
+pub(crate) fn stream(session: SessionId) -> StreamName {
+    StreamName::new("inbox", session)
+}
+
+pub(crate) async fn head(store: &dyn Store, session: SessionId) -> Result<Head, StoreError> {
+    match store.state(&stream(session)).await? {
+        StreamState::Absent => Ok(Head::EMPTY),
+        StreamState::Live { head, .. } => Ok(head),
+        StreamState::Removed => Err(StoreError::Removed(super::stream(session))),
+    }
+}
+
+pub(crate) fn push(
+    commit: &mut Commit,
+    session: SessionId,
+    head: Head,
+    request: &Request,
+) -> Result<(), StoreError> {
+    let bytes = serde_json::to_vec(request)
+        .map_err(|error| StoreError::Unavailable(format!("a command cannot be stored: {error}")))?;
+    commit.stream(&stream(session), head).push(bytes);
+    Ok(())
+}
+
+/// Appends a request, whoever else is appending. Each conflict means that another caller got through.
+pub(crate) async fn post(
+    store: &dyn Store,
+    session: SessionId,
+    request: &Request,
+) -> Result<(), Error> {
+    loop {
+        let mut commit = Commit::new();
+        push(&mut commit, session, head(store, session).await?, request)?;
+        // The reply is synced before the command has any effect, and takes this to disk with it.
+        match commit.unsynced().apply(store).await {
+            Err(StoreError::Conflict(_)) => {}
+            done => return Ok(done?),
+        }
+    }
+}
+
+pub(crate) fn decode(session: SessionId, stored: &store::Record) -> Result<Request, StoreError> {
+    serde_json::from_slice(stored.bytes()).map_err(|error| {
+        StoreError::damaged(
+            &stream(session),
+            stored.position(),
+            format!("the command cannot be read: {error}"),
+        )
+    })
+}

@@ -1,0 +1,54 @@
+//! The journal's records, and their stored form.
+
+use collab_core::{
+    CommandId, SessionId,
+    store::{self, StoreError},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::{Event, command::Response};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Event(Event),
+    /// The reply to the command at a position of the inbox. It is committed with what the command did.
+    Handled {
+        position: u64,
+        command: CommandId,
+        response: Response,
+    },
+    Checkpoint(Box<State>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<R> {
+    session: SessionId,
+    at: Timestamp,
+    record: R,
+}
+
+impl Record {
+    pub(crate) fn encode(&self, session: SessionId, at: Timestamp) -> Result<Vec<u8>, StoreError> {
+        serde_json::to_vec(&Stored { session, at, record: self })
+            .map_err(|error| StoreError::Unavailable(format!("a record cannot be stored: {error}")))
+    }
+
+    pub(crate) fn decode(
+        session: SessionId,
+        stored: &store::Record,
+    ) -> Result<(Self, Timestamp), StoreError> {
+        let damaged = |problem: String| {
+            StoreError::damaged(&super::stream(session), stored.position(), problem)
+        };
+        let Stored { session: owner, at, record } =
+            serde_json::from_slice::<Stored<Self>>(stored.bytes())
+                .map_err(|error| damaged(format!("the record cannot be read: {error}")))?;
+        if owner != session {
+            return Err(damaged(format!("the record belongs to session {owner}")));
+        }
+        Ok((record, at))
+    }
+}

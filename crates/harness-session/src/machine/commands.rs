@@ -1,0 +1,177 @@
+//! Taking callers' commands, and serving those that have to wait.
+
+use std::mem;
+
+use collab_core::{Code, Error, TurnId};
+
+use super::{Closing, Machine};
+use crate::{
+    Event, Prompt, Settings,
+    command::{Command, Reply, Request, Ticket},
+};
+
+const MAX_WAITING: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Queued {
+    pub ticket: Ticket,
+    pub wish: Wish,
+}
+
+#[derive(Debug)]
+pub(super) enum Wish {
+    Open,
+    Send { turn: TurnId, prompt: Prompt, changes: Box<Settings> },
+    Steer { turn: TurnId, steer: TurnId, prompt: Prompt },
+    Recover,
+    Resolve(String),
+}
+
+impl Machine {
+    pub(super) fn on_request(&mut self, ticket: Ticket, request: Request) {
+        if self.is_closing() && !matches!(request.command, Command::Stop | Command::Close) {
+            return self.turn_away(ticket, "the session is closing");
+        }
+        if self.queue.len() + self.stoppers.len() >= MAX_WAITING && !self.stoppers.is_empty() {
+            return self.reply(ticket, Err(Self::too_many()));
+        }
+        let Request { command, profile, changes, .. } = request;
+        // A send that will be refused must change nothing.
+        if !(matches!(command, Command::Send { .. }) && self.is_turn_live()) {
+            if let Some(profile) = profile.filter(|profile| **profile != self.state.profile) {
+                self.emit(Event::ProfileChanged { profile });
+            }
+            match command {
+                Command::Send { .. } => self.change_settings(&changes.proof_only()),
+                _ => self.change_settings(&changes),
+            }
+        }
+        let wish = match command {
+            Command::Interrupt { turn } => return self.on_interrupt(ticket, turn),
+            Command::Answer { review, digest, decision } => {
+                return self.on_answer(ticket, review, digest, decision);
+            }
+            Command::Stop => return self.begin_stop(Some(ticket), Closing::No),
+            Command::Close => return self.begin_stop(Some(ticket), Closing::IfStopped),
+            Command::Open => Wish::Open,
+            Command::Send { turn, prompt } => Wish::Send { turn, prompt, changes },
+            Command::Steer { turn, steer, prompt } => Wish::Steer { turn, steer, prompt },
+            Command::Recover => Wish::Recover,
+            Command::Resolve { reason } => Wish::Resolve(reason),
+        };
+        if self.queue.len() >= MAX_WAITING {
+            return self.reply(ticket, Err(Self::too_many()));
+        }
+        if matches!(wish, Wish::Open | Wish::Send { .. } | Wish::Recover) {
+            self.blocked = None;
+        }
+        self.queue.push_back(Queued { ticket, wish });
+    }
+
+    fn too_many() -> Error {
+        Error::new(
+            Code::Busy,
+            format!("{MAX_WAITING} commands are already waiting for this session"),
+        )
+    }
+
+    pub(super) fn change_settings(&mut self, changes: &Settings) {
+        let settings = self.state.settings.with(changes);
+        if settings != self.state.settings {
+            self.emit(Event::SettingsChanged { settings: Box::new(settings) });
+        }
+    }
+
+    pub(super) fn begin_stop(&mut self, ticket: Option<Ticket>, closing: Closing) {
+        if closing != Closing::No {
+            self.closing = closing;
+        }
+        // A stop that was unproven is worth another try. A history that was unreadable is not.
+        if self.state.tree.is_some() {
+            self.blocked = None;
+        }
+        self.stop_wanted = true;
+        self.stoppers.extend(ticket);
+        for Queued { ticket, .. } in mem::take(&mut self.queue) {
+            self.turn_away(ticket, "a stop overtook this command; nothing was sent");
+        }
+    }
+
+    fn turn_away(&mut self, ticket: Ticket, reason: &str) {
+        // What a closing holder leaves in the inbox is for the next one.
+        if !(self.is_closing() && matches!(ticket, Ticket::Inbox { .. })) {
+            self.reply(ticket, Err(Error::new(Code::SessionClosed, reason)));
+        }
+    }
+
+    /// Answers those who wait for the stop, now that all that can be stopped and settled is.
+    pub(super) fn finish_stop(&mut self) {
+        let first_proof = self.first_proof.take().filter(|_| self.state.tree.is_none());
+        let response = match (&self.blocked, first_proof) {
+            (_, Some(proof)) => Ok(proof),
+            // The stop itself failed, so the last report is about some earlier tree.
+            (Some(error), None) if self.is_last_stop_outdated() => Err(error.clone()),
+            _ => Ok(self.state.stop_report()),
+        };
+        if self.closing == Closing::IfStopped && self.has_survivors() {
+            self.closing = Closing::No;
+        }
+        self.stop_wanted = false;
+        for ticket in mem::take(&mut self.stoppers) {
+            self.reply(ticket, response.clone().map(|report| Reply::Stopped(Box::new(report))));
+        }
+    }
+
+    fn is_last_stop_outdated(&self) -> bool {
+        self.state.tree.is_some() && self.state.last_stop.is_none()
+    }
+
+    /// Serves the queue in order, until a command has to wait for the host.
+    pub(super) fn serve_queue(&mut self) {
+        while let Some(queued) = self.queue.pop_front() {
+            if let Some(waiting) = self.serve(queued) {
+                return self.queue.push_front(waiting);
+            }
+        }
+    }
+
+    /// Gives the command back if it has to wait.
+    fn serve(&mut self, queued: Queued) -> Option<Queued> {
+        let Queued { ticket, wish } = queued;
+        let response = match (wish, self.blocked.clone()) {
+            (wish @ Wish::Steer { .. }, _) if self.writing.is_some() => {
+                return Some(Queued { ticket, wish });
+            }
+            (Wish::Steer { turn, steer, prompt }, _) => self.steer(turn, steer, prompt),
+            (Wish::Resolve(reason), Some(_)) => {
+                self.resolve(reason);
+                // Its reply says whether the session can now go on.
+                return Some(Queued { ticket, wish: Wish::Recover });
+            }
+            (Wish::Resolve(_), None) if !self.met_trouble => {
+                Err(Error::new(Code::NothingToResolve, "nothing in this session is unproven"))
+            }
+            (_, Some(error)) => Err(error),
+            (Wish::Recover | Wish::Resolve(_), None) => Ok(Reply::Done),
+            (Wish::Send { prompt, .. }, None) if self.state.has_open_work() => {
+                self.send_during_turn(&prompt)
+            }
+            (Wish::Open, None) if self.state.has_open_work() => Ok(Reply::Done),
+            (Wish::Open, None) => {
+                if !self.connect(self.state.settings.for_host().clone()) {
+                    return Some(Queued { ticket, wish: Wish::Open });
+                }
+                Ok(Reply::Done)
+            }
+            (Wish::Send { turn, prompt, changes }, None) => {
+                if !self.connect(self.state.settings.with(&changes).for_host().clone()) {
+                    return Some(Queued { ticket, wish: Wish::Send { turn, prompt, changes } });
+                }
+                self.change_settings(&changes);
+                Ok(Reply::Turn(self.dispatch(turn, prompt)))
+            }
+        };
+        self.reply(ticket, response);
+        None
+    }
+}

@@ -1,0 +1,77 @@
+//! Everything that happens because time has passed.
+
+use std::time::{Duration, Instant};
+
+use super::Machine;
+use crate::InterruptReason;
+
+/// How long a host has to confirm an interrupt before its tree is stopped.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a host with no running turn has to say what became of a steer.
+const STEER_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Machine {
+    /// When [`advance`](Machine::advance) is due even if no input comes.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let flush = self.buffered.as_ref().map(|buffered| buffered.due);
+        let limit = self.limit().map(|(deadline, _)| deadline);
+        let patience = self.patience().map(|(deadline, _)| deadline);
+        [flush, limit, patience, self.idle_deadline()].into_iter().flatten().min()
+    }
+
+    pub(super) fn enforce_limits(&mut self) {
+        let now = self.now;
+        if self.buffered.as_ref().is_some_and(|buffered| buffered.due <= now) {
+            self.flush_buffered();
+        }
+        if let Some((_, reason)) = self.limit().filter(|(deadline, _)| *deadline <= now) {
+            self.interrupt_all(reason);
+            self.stop_wanted = true;
+        }
+        if let Some((_, failure)) = self.patience().filter(|(deadline, _)| *deadline <= now) {
+            self.lose_connection(failure.to_owned());
+        }
+    }
+
+    /// The caller's limit that the running turn reaches first.
+    fn limit(&self) -> Option<(Instant, InterruptReason)> {
+        if !self.is_up() || self.state.turns.iter().all(|open| open.interrupt.is_some()) {
+            return None;
+        }
+        let settings = &self.state.settings;
+        let time = settings.get_time_limit().and_then(|limit| self.turn_began.checked_add(limit));
+        let silence = settings.get_silence_limit().filter(|_| self.state.reviews.is_empty());
+        let silence = silence.and_then(|limit| self.last_heard.checked_add(limit));
+        let limits = [(time, InterruptReason::TimeLimit), (silence, InterruptReason::SilenceLimit)];
+        limits
+            .into_iter()
+            .filter_map(|(deadline, reason)| Some((deadline?, reason)))
+            .min_by_key(|limit| limit.0)
+    }
+
+    /// When we stop waiting for something that the host owes us.
+    fn patience(&self) -> Option<(Instant, &'static str)> {
+        if !self.is_up() {
+            return None;
+        }
+        if let Some(interrupted_at) = self.interrupted_at {
+            return Some((
+                interrupted_at + INTERRUPT_PATIENCE,
+                "the host did not confirm the interrupt in time",
+            ));
+        }
+        (self.state.turns.is_empty() && !self.state.steers.is_empty()).then(|| {
+            (self.idle_since + STEER_PATIENCE, "the host did not say what became of a steer")
+        })
+    }
+
+    /// When a worker stops its idle host.
+    pub(super) fn idle_deadline(&self) -> Option<Instant> {
+        let state = &self.state;
+        let busy = state.has_open_work() || !state.reviews.is_empty() || !self.queue.is_empty();
+        if !state.held_by_worker || !self.is_up() || busy || !self.undelivered().is_empty() {
+            return None;
+        }
+        self.idle_since.checked_add(state.settings.get_keep())
+    }
+}

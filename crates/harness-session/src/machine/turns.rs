@@ -1,0 +1,157 @@
+//! Starting, steering, interrupting and ending turns.
+
+use collab_core::{Class, Code, Error, TurnId};
+
+use super::{Effect, Machine};
+use crate::{
+    Ending, Event, Failure, FailureKind, InterruptReason, Origin, Outcome, Prompt, SteerFate,
+    command::{Mark, Reply, Response, Ticket},
+    schema,
+};
+
+const MAX_OPEN_STEERS: usize = 64;
+
+impl Machine {
+    pub(super) fn dispatch(&mut self, turn: TurnId, prompt: Prompt) -> Mark {
+        let mark = self.open_turn(turn, Origin::Prompt, Some(prompt.clone()));
+        self.step.spent_keys.extend(prompt.get_key().map(|key| (key.to_owned(), mark)));
+        self.writing = Some(turn);
+        self.perform(Effect::Send(turn, prompt));
+        mark
+    }
+
+    pub(super) fn open_turn(
+        &mut self,
+        turn: TurnId,
+        origin: Origin,
+        prompt: Option<Prompt>,
+    ) -> Mark {
+        if self.state.turns.is_empty() {
+            (self.turn_began, self.last_heard, self.diagnostics) = (self.now, self.now, 0);
+        }
+        let digest = prompt.as_ref().map(Prompt::digest);
+        self.emit(Event::TurnStarted { turn, origin, prompt: prompt.map(Box::new), digest });
+        Mark { turn, seq: self.state.seq }
+    }
+
+    /// Only a repeat of the running turn's own prompt gets through.
+    pub(super) fn send_during_turn(&self, prompt: &Prompt) -> Response {
+        let repeated = self
+            .state
+            .turns
+            .iter()
+            .find(|open| open.key.is_some() && open.key.as_deref() == prompt.get_key());
+        repeated.map(|open| Reply::Turn(open.mark)).ok_or_else(crate::refusal::busy)
+    }
+
+    pub(super) fn steer(&mut self, turn: TurnId, steer: TurnId, prompt: Prompt) -> Response {
+        if !self.is_up() || self.state.turn(turn).is_none_or(|open| open.interrupt.is_some()) {
+            return Err(crate::refusal::not_running());
+        }
+        if self.state.steers.len() >= MAX_OPEN_STEERS {
+            return Err(Error::new(
+                Code::Busy,
+                format!("{MAX_OPEN_STEERS} steers are already waiting for the host"),
+            ));
+        }
+        self.emit(Event::SteerSent { turn, steer, prompt: Box::new(prompt.clone()) });
+        self.writing = Some(steer);
+        self.perform(Effect::Steer { turn, steer, prompt });
+        Ok(Reply::Turn(Mark { turn: steer, seq: self.state.seq }))
+    }
+
+    /// Does nothing for an id that is not an open steer.
+    pub(super) fn settle_steer(&mut self, steer: TurnId, fate: SteerFate) {
+        if !self.state.steers.contains(&steer) {
+            return;
+        }
+        self.emit(Event::SteerSettled { steer, fate });
+        self.idle_since = self.now;
+        if fate == SteerFate::OwnTurn {
+            self.open_turn(steer, Origin::Steer, None);
+        }
+    }
+
+    pub(super) fn on_sent(&mut self, id: TurnId, result: Result<(), Error>) {
+        if self.writing.take_if(|writing| *writing == id).is_none() {
+            return;
+        }
+        match result {
+            Ok(()) => {}
+            Err(refusal) if refusal.class() == Class::Invalid => {
+                self.settle_steer(id, SteerFate::Dropped);
+                self.end_turn(
+                    id,
+                    Outcome::failed(Failure::new(FailureKind::Other, refusal.message())),
+                    false,
+                );
+            }
+            Err(doubt) => return self.lose_connection(doubt.to_string()),
+        }
+        let held = self.state.turns.iter().filter(|open| open.interrupt.is_some());
+        self.step.effects.extend(held.map(|open| Effect::Interrupt(open.mark.turn)));
+    }
+
+    pub(super) fn on_interrupt(&mut self, ticket: Ticket, turn: TurnId) {
+        let mark = self.state.turn(turn).map(|open| open.mark);
+        self.interrupt(turn, InterruptReason::Caller);
+        self.reply(ticket, mark.map(Reply::Turn).ok_or_else(crate::refusal::not_running));
+    }
+
+    pub(super) fn interrupt_all(&mut self, reason: InterruptReason) {
+        for open in self.state.turns.clone() {
+            self.interrupt(open.mark.turn, reason);
+        }
+    }
+
+    fn interrupt(&mut self, turn: TurnId, reason: InterruptReason) {
+        if self.is_up() && self.state.turn(turn).is_some_and(|open| open.interrupt.is_none()) {
+            self.emit(Event::InterruptRequested { turn, reason });
+            self.interrupted_at.get_or_insert(self.now);
+            self.send_interrupt(turn);
+        }
+    }
+
+    /// An interrupt must not overtake the text that it is meant to stop; `on_sent` catches up.
+    pub(super) fn send_interrupt(&mut self, turn: TurnId) {
+        let wanted = self.state.turn(turn).is_some_and(|open| open.interrupt.is_some());
+        if wanted && self.is_up() && self.writing.is_none() {
+            self.perform(Effect::Interrupt(turn));
+        }
+    }
+
+    /// Does nothing for a turn that is not open.
+    pub(super) fn end_turn(&mut self, turn: TurnId, mut outcome: Outcome, recovered: bool) {
+        let Some(open) = self.state.turn(turn) else { return };
+        let settings = self.state.settings.for_host();
+        let limit = match open.interrupt {
+            Some(InterruptReason::TimeLimit) => Some("the turn reached its time limit"),
+            Some(InterruptReason::SilenceLimit) => {
+                Some("the host was silent for longer than the limit")
+            }
+            _ => None,
+        };
+        if let Some(limit) =
+            limit.filter(|_| matches!(outcome.ending, Ending::Interrupted | Ending::Lost))
+        {
+            outcome.fail(Failure::new(FailureKind::Timeout, limit));
+        }
+        schema::enforce(
+            settings.output_schema.as_ref().filter(|_| open.origin != Origin::Host),
+            &mut outcome,
+        );
+        // Background work outlives its turn, and so may the reviews that it raised.
+        if !(self.allows_background_work() && outcome.is_completed()) {
+            self.withdraw_reviews(|review| review.turn == turn);
+        }
+        self.emit(Event::TurnEnded { turn, outcome: Box::new(outcome), recovered });
+        (self.idle_since, self.turn_began) = (self.now, self.now);
+        if self.state.turns.iter().all(|open| open.interrupt.is_none()) {
+            self.interrupted_at = None;
+        }
+    }
+
+    pub(super) fn allows_background_work(&self) -> bool {
+        self.state.settings.for_host().background_work == Some(true)
+    }
+}

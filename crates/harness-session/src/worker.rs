@@ -1,0 +1,148 @@
+//! The process that holds a detached session, and how a caller starts one.
+
+use std::{ffi::OsString, fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use collab_core::{Code, Error, SessionId, store::IntoStore};
+use proc_group::{Command, Exit};
+
+use crate::{
+    Admission, Tenure,
+    driver::{Context, Driver},
+    host::{Host, Profile},
+};
+
+/// Serves detached sessions. A program that a [`WorkerProgram`] names calls [`serve`](Self::serve).
+#[derive(Clone)]
+pub struct Worker(Context);
+
+impl Worker {
+    /// A worker that makes each session's host from its recorded profile.
+    pub fn new(
+        store: impl IntoStore,
+        hosts: impl Fn(&Profile) -> Result<Arc<dyn Host>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let (store, hosts) = (store.into_store(), Arc::new(hosts));
+        Self(Context { store, hosts, admission: None, lease_time: Tenure::DEFAULT_TIME })
+    }
+
+    /// Asks this hook before each start of the host, prompt and decision.
+    pub fn admission(mut self, hook: impl Admission) -> Self {
+        self.0.admission = Some(Arc::new(hook));
+        self
+    }
+
+    /// Sets how long its lease outlasts its last renewal.
+    pub fn lease_time(mut self, time: Duration) -> Self {
+        self.0.lease_time = time;
+        self
+    }
+
+    /// Recovers the session if need be, and serves its inbox until it has been idle for its
+    /// [`keep`](crate::Settings::keep) time. Returns at once if another process serves it.
+    pub async fn serve(&self, session: SessionId) -> Result<(), Error> {
+        match Driver::acquire(self.0.clone(), session, None).await {
+            Ok(driver) => driver.run().await,
+            Err(error) if error.code() == Code::LeaseHeld => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("store", &self.0.store).finish_non_exhaustive()
+    }
+}
+
+/// Starts a [`Worker`] for a session that has none. [`WorkerProgram`] is the usual way.
+#[async_trait]
+pub trait Launcher: Send + Sync + 'static {
+    /// Starts a worker with the host's declared variables, and returns when it has ended. Dropping
+    /// the future must leave the worker running.
+    async fn run(
+        &self,
+        session: SessionId,
+        variables: &[(OsString, OsString)],
+    ) -> Result<(), Error>;
+}
+
+#[async_trait]
+impl Launcher for Arc<dyn Launcher> {
+    async fn run(
+        &self,
+        session: SessionId,
+        variables: &[(OsString, OsString)],
+    ) -> Result<(), Error> {
+        (**self).run(session, variables).await
+    }
+}
+
+/// A program that serves the session whose id is its last argument.
+///
+/// It gets the caller's environment, and neither its terminal, its process group nor its pipes.
+#[derive(Clone)]
+pub struct WorkerProgram {
+    program: OsString,
+    args: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+}
+
+impl WorkerProgram {
+    /// The program, with no arguments yet.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Self { program: program.into(), args: Vec::new(), variables: Vec::new() }
+    }
+
+    /// Adds an argument before the session's id.
+    pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Sets a variable. That is the way to pass a store's address, which may hold a password.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+}
+
+#[async_trait]
+impl Launcher for WorkerProgram {
+    async fn run(
+        &self,
+        session: SessionId,
+        variables: &[(OsString, OsString)],
+    ) -> Result<(), Error> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(&self.args)
+            .arg(session.to_string())
+            .envs(variables.iter().chain(&self.variables).cloned());
+        let failed = |problem: String| {
+            let words: Vec<_> = [&self.program]
+                .into_iter()
+                .chain(&self.args)
+                .map(|word| word.to_string_lossy())
+                .collect();
+            let message =
+                format!("the worker {problem}; run `{} {session}` to see why", words.join(" "));
+            Error::new(Code::WorkerFailed, message)
+        };
+        let worker =
+            command.spawn_detached().map_err(|error| failed(format!("did not start: {error}")))?;
+        match worker.exited().await {
+            Exit::Code(0) => Ok(()),
+            exit => Err(failed(format!("ended with {exit}"))),
+        }
+    }
+}
+
+impl fmt::Debug for WorkerProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerProgram")
+            .field("program", &self.program)
+            .field("args", &self.args)
+            .finish_non_exhaustive()
+    }
+}
