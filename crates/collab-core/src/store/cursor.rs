@@ -86,8 +86,10 @@ impl Cursor {
                 }
                 Err(damage) if index == 0 => return Err(damage),
                 Err(_) => {
+                    // Not at the end, so that the next read meets the damage.
+                    self.at_end = false;
                     records.truncate(index);
-                    break;
+                    return Ok(records);
                 }
             }
         }
