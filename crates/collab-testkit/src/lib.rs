@@ -15,15 +15,20 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub mod conformance;
 mod install;
 mod loopback;
 mod mcp;
 mod model;
+mod postgres;
+mod proxy;
 mod sealed;
 mod waiting;
 
 pub use install::{HostVersions, install_hosts};
 pub use mcp::McpServer;
 pub use model::{Api, Request, ScriptedModel};
+pub use postgres::{ClusterOptions, PostgresCluster};
+pub use proxy::Proxy;
 pub use sealed::{Process, Sealed};
 pub use waiting::{HANG_GUARD, eventually, skip};

@@ -1,0 +1,3 @@
+//! Suites that an implementation of one of the ports must pass.
+
+pub mod store;
