@@ -9,6 +9,8 @@ pub async fn open(address: &str) -> Result<Arc<dyn Store>, StoreError> {
     match Kind::of(address)? {
         #[cfg(feature = "sqlite")]
         Kind::Sqlite => Ok(Arc::new(crate::Sqlite::open(address).await?)),
+        #[cfg(feature = "postgres")]
+        Kind::Postgres => Ok(Arc::new(crate::Postgres::connect(address).await?)),
         #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
         kind => Err(kind.left_out()),
     }
@@ -20,6 +22,10 @@ pub async fn open_existing(address: &str) -> Result<Option<Arc<dyn Store>>, Stor
         #[cfg(feature = "sqlite")]
         Kind::Sqlite => {
             Ok(crate::Sqlite::open_existing(address).await?.map(|store| Arc::new(store) as _))
+        }
+        #[cfg(feature = "postgres")]
+        Kind::Postgres => {
+            Ok(crate::Postgres::connect_existing(address).await?.map(|store| Arc::new(store) as _))
         }
         #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
         kind => Err(kind.left_out()),

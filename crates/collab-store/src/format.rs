@@ -39,14 +39,15 @@ impl Steps {
     }
 
     fn check(self, verb: &str, needed: i64) -> Result<(), StoreError> {
-        let known = self.latest().version;
-        if needed <= known {
-            return Ok(());
-        }
-        Err(StoreError::TooNew(format!(
-            "the store needs format {needed} to {verb} it and this program has format {known}; \
-             upgrade the program"
-        )))
+        if needed <= self.latest().version { Ok(()) } else { Err(self.too_new(verb, needed)) }
+    }
+
+    pub(crate) fn too_new(self, verb: &str, needed: impl std::fmt::Display) -> StoreError {
+        StoreError::TooNew(format!(
+            "the store needs format {needed} to {verb} it and this program has format {}; \
+             upgrade the program",
+            self.latest().version
+        ))
     }
 
     /// Whether this release can use the store only after migrating it.

@@ -1,17 +1,18 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 
 mod address;
-#[cfg(feature = "sqlite")]
 mod format;
-#[cfg(feature = "sqlite")]
+#[cfg(feature = "postgres")]
+mod postgres;
 mod queue;
-#[cfg(feature = "sqlite")]
 mod row;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-#[cfg(feature = "sqlite")]
 mod watches;
 
 pub use address::{open, open_existing};
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;

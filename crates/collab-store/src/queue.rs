@@ -17,6 +17,9 @@ use tokio::{
 /// The most writes that wait in line, and so the most in one batch.
 pub(crate) const CAPACITY: usize = 256;
 
+/// A century: as long as any wait needs, and short enough for every clock.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 /// The callers' end.
 #[derive(Debug)]
 pub(crate) struct Queue<W, T>(mpsc::Sender<Job<W, T>>);
@@ -41,7 +44,7 @@ impl<W, T> Queue<W, T> {
         write: W,
         patience: Duration,
     ) -> Option<Result<T, StoreError>> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + patience.min(FOREVER);
         let claimed = Arc::new(AtomicBool::new(false));
         let (reply, mut outcome) = oneshot::channel();
         let job = Job { write, claimed: claimed.clone(), reply };
@@ -58,7 +61,11 @@ impl<W, T> Queue<W, T> {
 impl<W, T> Job<W, T> {
     /// Takes the job on, unless its caller has given up. From here the caller waits for the outcome.
     pub(crate) fn claim(&self) -> bool {
-        !self.reply.is_closed() && !self.claimed.swap(true, Ordering::AcqRel)
+        self.is_awaited() && !self.claimed.swap(true, Ordering::AcqRel)
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        !self.reply.is_closed()
     }
 
     pub(crate) fn finish(self, outcome: Result<T, StoreError>) {

@@ -10,6 +10,11 @@ pub(crate) fn signed(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
+/// The least name that a listing may give. None holds a NUL, so none sorts between `x` and `x\u{1}`.
+pub(crate) fn first_name(prefix: &str, after: Option<&StreamName>) -> String {
+    after.map(|name| format!("{name}\u{1}")).unwrap_or_default().max(prefix.to_owned())
+}
+
 /// A row of `streams`.
 pub(crate) struct StreamRow<'a> {
     pub(crate) position: i64,
@@ -50,7 +55,7 @@ impl RecordRow<'_> {
     }
 }
 
-/// A stream that has records and no row in `streams`.
+/// A stream that has records and no live row in `streams`.
 pub(crate) fn headless(stream: &StreamName) -> StoreError {
     StoreError::damaged(stream, 1, "it has records, but its head is missing")
 }

@@ -93,3 +93,31 @@ fn retire(path: &Path) {
         let _ = fs::remove_file(path);
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+    use super::*;
+
+    fn has_rung(pipe: &File) -> bool {
+        poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO).unwrap() == 1
+    }
+
+    #[test]
+    fn a_ring_wakes_all_who_wait_on_that_stream_and_nobody_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let bells = Bells::new(folder.path().join("wait"));
+        let (busy, idle) = (StreamName::new("s", 1), StreamName::new("s", 2));
+        let pipes = [&busy, &busy, &idle].map(|stream| bells.listen(stream).unwrap());
+        assert_eq!(pipes.each_ref().map(has_rung), [false; 3]);
+        bells.ring(&busy);
+        // A child that another test is spawning may hold the write end for a moment.
+        let mut first = [PollFd::new(pipes[0].as_fd(), PollFlags::POLLIN)];
+        poll(&mut first, 60_000_u16).unwrap();
+        assert_eq!(pipes.each_ref().map(has_rung), [true, true, false]);
+        assert!(!has_rung(&bells.listen(&busy).unwrap()));
+    }
+}

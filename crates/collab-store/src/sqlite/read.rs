@@ -4,7 +4,7 @@ use collab_core::store::{Listed, Page, Record, StreamName, StreamState};
 use rusqlite::{Connection, MAIN_DB, OptionalExtension, Row, types::ValueRef};
 
 use super::fault::Fault;
-use crate::row::{RecordRow, StreamRow, headless, signed};
+use crate::row::{RecordRow, StreamRow, first_name, headless, signed};
 
 /// Larger records move as incremental blobs, which SQLite does not copy whole.
 pub(super) const INLINE_BYTES: usize = 64 * 1024;
@@ -13,7 +13,7 @@ pub(super) fn state(db: &Connection, stream: &StreamName) -> Result<StreamState,
     let mut query = db.prepare_cached(
         "SELECT position, digest, checkpoint, removed FROM streams WHERE name = ?",
     )?;
-    match query.query([stream.as_str()])?.next()? {
+    let state = match query.query([stream.as_str()])?.next()? {
         Some(row) => {
             let row = StreamRow {
                 position: row.get(0)?,
@@ -21,11 +21,14 @@ pub(super) fn state(db: &Connection, stream: &StreamName) -> Result<StreamState,
                 checkpoint: row.get(2)?,
                 removed: row.get(3)?,
             };
-            Ok(row.decode(stream)?)
+            row.decode(stream)?
         }
-        None if has_records_after(db, stream, 0)? => Err(headless(stream).into()),
-        None => Ok(StreamState::Absent),
+        None => StreamState::Absent,
+    };
+    if !matches!(state, StreamState::Live { .. }) && has_records_after(db, stream, 0)? {
+        return Err(headless(stream).into());
     }
+    Ok(state)
 }
 
 pub(super) fn has_records_after(
@@ -126,16 +129,14 @@ pub(super) fn names(
              SELECT min(name) AS name FROM streams WHERE name >= ?1
              UNION ALL SELECT min(stream) FROM records WHERE stream >= ?1)",
     )?;
-    // No name holds a NUL or sorts between a name and this.
-    let successor = |name: &StreamName| format!("{name}\u{1}");
-    let mut from = after.map(successor).unwrap_or_default().max(prefix.to_owned());
+    let mut from = first_name(prefix, after);
     let mut names = Vec::new();
     while names.len() < limit
         && let Some(name) = first_from.query_row([&from], |row| row.get::<_, Option<String>>(0))?
         && name.starts_with(prefix)
     {
         let name = StreamName::from_stored(&name);
-        from = successor(&name);
+        from = first_name(prefix, Some(&name));
         names.push(name);
     }
     Ok(names)

@@ -1,0 +1,125 @@
+//! A connection that is made again whenever it is lost.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use collab_core::store::StoreError;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_postgres::Row;
+
+use super::{
+    connection::{Connection, Parameters, lock},
+    fault::Fault,
+    server::Server,
+};
+
+/// The pause between attempts.
+pub(super) const PAUSE: Duration = Duration::from_millis(200);
+
+/// How long a call rides out an outage.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Patience(pub(super) Duration);
+
+impl Patience {
+    /// How long a connection may stay silent before it counts as lost.
+    pub(super) fn silence(self) -> Duration {
+        self.0 / 6
+    }
+}
+
+pub(super) struct Link {
+    pub(super) server: Arc<Server>,
+    current: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    in_flight: Semaphore,
+    /// What last went wrong, for a caller whose patience ends while it waits in line.
+    trouble: Mutex<Option<Fault>>,
+}
+
+impl Link {
+    pub(super) fn new(server: Arc<Server>, first: Option<Connection>, in_flight: usize) -> Self {
+        Self {
+            server,
+            current: first.map(Arc::new).into(),
+            in_flight: Semaphore::new(in_flight),
+            trouble: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn query(
+        &self,
+        patience: Patience,
+        sql: &'static str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.persist(patience, |connection| async move { connection.query(sql, parameters).await })
+            .await
+    }
+
+    /// Tries work that is safe to repeat until it is answered or patience ends.
+    pub(super) async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        patience: Patience,
+        work: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, StoreError> {
+        let attempts = async {
+            let mut silence = patience.silence();
+            loop {
+                let started = tokio::time::Instant::now();
+                match self.attempt(silence, &work).await {
+                    Err(fault) if fault.may_pass() => {}
+                    outcome => return outcome.map_err(|fault| fault.explain(&self.server.name)),
+                }
+                // The answer may only have been large, or the server slow.
+                if started.elapsed() >= silence {
+                    silence = silence.saturating_mul(2);
+                }
+                sleep(PAUSE).await;
+            }
+        };
+        timeout(patience.0, attempts).await.unwrap_or_else(|_| Err(self.gave_up(patience)))
+    }
+
+    pub(super) async fn attempt<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        silence: Duration,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T, Fault> {
+        let _turn = self.in_flight.acquire().await;
+        let outcome = async {
+            let connection = self.connection().await?;
+            let outcome = timeout(silence, work(connection.clone())).await;
+            let outcome = outcome.unwrap_or_else(|_| Err(Fault::silence()));
+            if matches!(outcome, Err(Fault::Lost(_))) {
+                connection.abandon();
+            }
+            outcome
+        };
+        let outcome = outcome.await;
+        *lock(&self.trouble) = outcome.as_ref().err().filter(|fault| fault.may_pass()).cloned();
+        outcome
+    }
+
+    pub(super) fn gave_up(&self, patience: Patience) -> StoreError {
+        let trouble = lock(&self.trouble).clone().unwrap_or_else(Fault::silence);
+        let cause = trouble.explain(&self.server.name);
+        StoreError::Unavailable(format!("{cause} (tried for {:?})", patience.0))
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, Fault> {
+        let mut current = self.current.lock().await;
+        if let Some(connection) = current.as_ref().filter(|connection| connection.is_open()) {
+            return Ok(connection.clone());
+        }
+        match self.server.connect().await {
+            Ok(connection) => Ok(current.insert(Arc::new(connection)).clone()),
+            // None of the work was sent.
+            Err(Fault::Lost(cause)) => Err(Fault::Busy(cause)),
+            Err(fault) => Err(fault),
+        }
+    }
+}

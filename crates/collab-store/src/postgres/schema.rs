@@ -1,0 +1,120 @@
+//! Recognising a store, making one and migrating it.
+
+use collab_core::store::StoreError;
+use tokio_postgres::Client;
+
+use super::fault::Fault;
+use crate::format::{Format, Step, Steps};
+
+pub(super) const STEPS: Steps = Steps(&[Step {
+    sql: include_str!("format_1.sql"),
+    result: Format { version: 1, oldest_reader: 1, oldest_writer: 1 },
+}]);
+
+/// The format of this release, which every query names.
+pub(super) fn program() -> i64 {
+    STEPS.latest().version
+}
+
+/// The format of whatever is in the schema `collab`.
+pub(super) async fn identify(client: &Client) -> Result<Format, Fault> {
+    let sql = "
+        SELECT current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII'), count(*) = 0,
+            bool_or(relname = 'format' AND obj_description(c.oid, 'pg_class') = 'harness-collab store')
+        FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid WHERE nspname = 'collab'";
+    let found = client.query_typed_one(sql, &[]).await?;
+    if !found.try_get(0)? {
+        return Err(Fault::Fatal("the database's encoding must be UTF8".into()));
+    }
+    if found.try_get(1)? {
+        return Ok(Format::BLANK);
+    }
+    if found.try_get::<_, Option<bool>>(2)? != Some(true) {
+        let message = "the database's schema `collab` is not a store; it was left as is";
+        return Err(StoreError::NotAStore(message.into()).into());
+    }
+    let sql = "SELECT version, oldest_reader, oldest_writer FROM collab.format";
+    let row = client.query_typed_one(sql, &[]).await?;
+    Ok(Format {
+        version: row.try_get(0)?,
+        oldest_reader: row.try_get(1)?,
+        oldest_writer: row.try_get(2)?,
+    })
+}
+
+/// Runs the steps that are due. After an error the connection must be closed, which rolls back.
+pub(super) async fn migrate(client: &Client, steps: Steps) -> Result<(), Fault> {
+    // The lock comes first: a transaction that waited for it could go by stale catalogues.
+    client.batch_execute("SELECT pg_advisory_lock(1131176292, 0)").await?;
+    client.batch_execute("BEGIN").await?;
+    let found = identify(client).await?;
+    steps.check_write(found)?;
+    if steps.are_due(found) {
+        let live_leases = if found == Format::BLANK {
+            create_schema(client).await?;
+            0
+        } else {
+            lock_out_writers(client).await?
+        };
+        for Step { sql, result } in steps.plan(found, live_leases)? {
+            client.batch_execute(sql).await?;
+            let sql =
+                "UPDATE collab.format SET version = $1, oldest_reader = $2, oldest_writer = $3";
+            client
+                .execute(sql, &[&result.version, &result.oldest_reader, &result.oldest_writer])
+                .await?;
+        }
+    }
+    Ok(client.batch_execute("COMMIT; SELECT pg_advisory_unlock(1131176292, 0)").await?)
+}
+
+/// `IF NOT EXISTS` would need the right to make schemas even where an administrator has made it.
+async fn create_schema(client: &Client) -> Result<(), Fault> {
+    let sql = "DO $$ BEGIN IF to_regnamespace('collab') IS NULL THEN CREATE SCHEMA collab; END IF; END $$";
+    Ok(client.batch_execute(sql).await?)
+}
+
+/// Gives the number of live leases.
+async fn lock_out_writers(client: &Client) -> Result<i64, Fault> {
+    client.batch_execute("LOCK TABLE collab.format").await?;
+    let sql = "SELECT count(*) FROM collab.leases WHERE holder IS NOT NULL AND expires > clock_timestamp()";
+    Ok(client.query_typed_one(sql, &[]).await?.try_get(0)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use collab_core::store::{Commit, Store, StreamName};
+    use collab_testkit::PostgresCluster;
+
+    use super::*;
+    use crate::{Postgres, postgres::server::Server};
+
+    const BREAKING: Steps = Steps(&[
+        Step { sql: STEPS.0[0].sql, result: STEPS.0[0].result },
+        Step {
+            sql: "CREATE TABLE collab.later ()",
+            result: Format { version: 2, oldest_reader: 1, oldest_writer: 2 },
+        },
+    ]);
+
+    #[tokio::test]
+    async fn a_breaking_step_is_refused_until_the_leases_are_released() {
+        let Some(cluster) = PostgresCluster::start().await else { return };
+        let url = cluster.database().await;
+        let upgrade = async || {
+            let connection = Server::find(&url).unwrap().connect().await.unwrap();
+            migrate(&connection.client, BREAKING).await
+        };
+        let old = Postgres::connect(&url).await.unwrap();
+        let lease = old.acquire(&StreamName::new("s", 1), "me", Duration::MAX, None).await.unwrap();
+
+        let refusal = upgrade().await.unwrap_err().explain("test");
+        assert!(refusal.to_string().contains("1 live leases"), "{refusal}");
+
+        Commit::new().release(&lease).apply(&old).await.unwrap();
+        upgrade().await.unwrap();
+        assert!(matches!(old.commit(&Commit::new()).await, Err(StoreError::TooNew(_))));
+    }
+}

@@ -1,0 +1,21 @@
+use collab_core::store::StoreError;
+
+#[tokio::test]
+async fn a_mistyped_url_is_not_taken_for_a_path() {
+    for address in
+        ["", "postgre://me:hunter2@db/x", "postgres:/me:hunter2@db", "host=db password=hunter2"]
+    {
+        let error = collab_store::open(address).await.unwrap_err();
+        assert!(
+            matches!(&error, StoreError::Invalid(text) if !text.contains("hunter2")),
+            "{error}"
+        );
+    }
+}
+
+#[cfg(not(feature = "postgres"))]
+#[tokio::test]
+async fn a_url_without_the_feature_names_the_feature() {
+    let error = collab_store::open("postgres://db").await.unwrap_err();
+    assert!(error.to_string().contains("`postgres` feature"), "{error}");
+}
