@@ -22,6 +22,7 @@ mod mcp;
 mod model;
 mod postgres;
 mod proxy;
+mod puppet;
 mod sealed;
 mod waiting;
 
@@ -30,5 +31,6 @@ pub use mcp::McpServer;
 pub use model::{Api, Request, ScriptedModel};
 pub use postgres::{ClusterOptions, PostgresCluster};
 pub use proxy::Proxy;
+pub use puppet::{Puppet, PuppetRun};
 pub use sealed::{Process, Sealed};
 pub use waiting::{HANG_GUARD, eventually, skip};

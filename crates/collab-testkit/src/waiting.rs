@@ -40,3 +40,12 @@ pub fn skip(reason: &str) {
     // libtest captures `eprintln!`, but not the handle.
     let _ = writeln!(std::io::stderr(), "\n*** SKIPPED {test}: {reason} ***");
 }
+
+/// Awaits `future`, and panics after [`HANG_GUARD`] by the real clock, naming `what`.
+pub(crate) async fn guarded<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::select! {
+        biased;
+        output = future => output,
+        () = real_sleep(HANG_GUARD) => panic!("gave up after {HANG_GUARD:?} waiting for: {what}"),
+    }
+}

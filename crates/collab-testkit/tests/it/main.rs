@@ -5,4 +5,5 @@ mod headless;
 mod install;
 mod mcp;
 mod model;
+mod puppet;
 mod sealed;
