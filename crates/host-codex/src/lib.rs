@@ -1,1 +1,17 @@
-//! The codex host of harness-collab.
+#![doc = include_str!("../README.md")]
+
+pub mod app_server;
+mod codex;
+mod connection;
+mod files;
+mod opening;
+mod permissions;
+mod versions;
+
+pub use codex::Codex;
+pub use permissions::{ApprovalPolicy, CodexPermissions, Reviewer, Sandbox};
+
+/// Locks state that is valid after every single step, so that poisoning means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

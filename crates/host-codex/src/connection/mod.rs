@@ -1,0 +1,172 @@
+//! One app-server with one thread, as a session's connection.
+
+mod failure;
+mod recorded;
+mod reviews;
+mod tools;
+mod translator;
+mod turn;
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use async_trait::async_trait;
+use collab_core::{Code, Error, TurnId};
+use harness_session::{
+    Decision, HostSettings, Prompt,
+    host::{Connection, HostEvent, Launch, Opened, Recorded, Started, TreeRecord},
+};
+use proc_group::{Grace, StopReport};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, mpsc};
+
+use self::translator::{MUTED, Translator};
+use crate::{
+    Codex,
+    app_server::{
+        Client, Events, Options,
+        protocol::{OpenedThread, StartTurn, SteerTurn},
+    },
+    lock,
+    opening::{Opening, input},
+};
+
+const QUEUED_EVENTS: usize = 256;
+
+struct CodexConnection {
+    client: Client,
+    opening: Opening,
+    settings: HostSettings,
+    opened: OnceLock<OpenedThread>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    translator: Mutex<Translator>,
+    /// A call, rather than the server, gave the translator something to say.
+    stirred: Notify,
+}
+
+pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Error> {
+    let opening = Opening::new(codex, &launch).await?;
+    let options = Options::new().cwd(launch.cwd).one_thread().keep_receipt().mute(MUTED);
+    let (client, events) = Client::spawn(codex, options).await?;
+    let shared = Arc::new(Shared::default());
+    let (sender, receiver) = mpsc::channel(QUEUED_EVENTS);
+    tokio::spawn(pump(events, shared.clone(), sender));
+    let (settings, opened) = (launch.settings, OnceLock::new());
+    let connection = CodexConnection { client, opening, settings, opened, shared };
+    Ok(Started::new(Arc::new(connection), receiver))
+}
+
+async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<HostEvent>) {
+    let mut ready = Vec::new();
+    loop {
+        let event = tokio::select! {
+            biased;
+            event = events.next() => match event {
+                None => return,
+                event => event,
+            },
+            () = shared.stirred.notified() => None,
+        };
+        lock(&shared.translator).advance(event, &mut ready);
+        for event in ready.drain(..) {
+            let last = matches!(event, HostEvent::Exited(_));
+            if session.send(event).await.is_err() || last {
+                return;
+            }
+        }
+    }
+}
+
+impl CodexConnection {
+    fn opened(&self) -> Result<&OpenedThread, Error> {
+        self.opened.get().ok_or_else(|| Error::new(Code::NotRunning, "no thread is open"))
+    }
+
+    fn tell<T>(&self, news: impl FnOnce(&mut Translator) -> T) -> T {
+        let result = news(&mut lock(&self.shared.translator));
+        self.shared.stirred.notify_one();
+        result
+    }
+
+    /// A thread's own instructions are ignored on resume and fork, and replace the user's. Those of
+    /// its mode are added, and Codex tells the model again only when they change.
+    fn mode(&self, opened: &OpenedThread) -> Option<Value> {
+        let settings = json!({
+            "developer_instructions": self.settings.instructions.as_ref()?,
+            "model": opened.model,
+            "reasoning_effort": opened.reasoning_effort,
+        });
+        Some(json!({"mode": "default", "settings": settings}))
+    }
+}
+
+#[async_trait]
+impl Connection for CodexConnection {
+    fn tree(&self) -> TreeRecord {
+        self.client.tree().identity().into()
+    }
+
+    async fn open(&self) -> Result<Opened, Error> {
+        self.client.handshake().await?;
+        let opened = self.opening.open(&self.client).await?;
+        let OpenedThread { thread, .. } = self.opened.get_or_init(|| opened);
+        self.tell(|translator| translator.opened(&thread.id));
+        Ok(Opened::new(&thread.id, self.client.version(), self.opened()?.permissions().into()))
+    }
+
+    async fn send(&self, turn: TurnId, prompt: &Prompt) -> Result<(), Error> {
+        let opened = self.opened()?;
+        let mut request = StartTurn::new(&opened.thread.id, input(prompt));
+        request.client_user_message_id = Some(turn.to_string());
+        request.output_schema.clone_from(&self.settings.output_schema);
+        request.collaboration_mode = self.mode(opened);
+        self.tell(|translator| translator.sending(turn))?;
+        let reply = self.client.request(request).await;
+        let native = reply.as_ref().ok().map(|started| started.turn.id.as_str());
+        self.tell(|translator| translator.sent(turn, native));
+        Ok(reply.map(drop)?)
+    }
+
+    async fn steer(&self, turn: TurnId, steer: TurnId, prompt: &Prompt) -> Result<(), Error> {
+        let thread = &self.opened()?.thread.id;
+        let native = self.tell(|translator| translator.steering(turn, steer))?;
+        let mut request = SteerTurn::new(thread, native, input(prompt));
+        request.client_user_message_id = Some(steer.to_string());
+        match self.client.request(request).await {
+            // If the turn ended meanwhile, the steer's fate is already told.
+            Err(error) if self.tell(|translator| translator.forget_steer(steer)) => {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn interrupt(&self, turn: TurnId) -> Result<(), Error> {
+        let Some(native) = self.tell(|translator| translator.running(turn)) else { return Ok(()) };
+        Ok(self.client.interrupt(&self.opened()?.thread.id, &native).await?)
+    }
+
+    async fn answer(&self, request: &str, decision: &Decision) -> Result<(), Error> {
+        let stale = || Error::new(Code::StaleReview, "codex no longer waits for this decision");
+        let review = self.tell(|translator| translator.take_review(request)).ok_or_else(stale)?;
+        let reply = reviews::reply(review.request.ask(), decision);
+        if *decision == Decision::Cancel && !review.cancels_its_turn {
+            // First, or the model would go on with the reply. The interrupt may withdraw the request.
+            self.interrupt(review.turn).await?;
+            let _ = review.request.respond(reply).await;
+            return Ok(());
+        }
+        Ok(review.request.respond(reply).await?)
+    }
+
+    async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error> {
+        recorded::look_up(&self.client, &self.opened()?.thread, ids).await
+    }
+
+    async fn stop(&self, grace: Grace) -> StopReport {
+        self.client.stop(grace).await.into_report()
+    }
+}

@@ -1,0 +1,9 @@
+//! The versions of Codex that this crate works with.
+
+use std::ops::RangeInclusive;
+
+/// The versions on which the tests have passed.
+pub(crate) const TESTED: RangeInclusive<&str> = "0.172.0"..="0.177.3";
+
+/// Older versions are refused.
+pub(crate) const OLDEST_USABLE: &str = "0.153.0";

@@ -1,0 +1,4 @@
+//! Tests of the crate, on the real Codex wherever it can be made to do the thing.
+
+mod support;
+mod turns;
