@@ -16,6 +16,7 @@
 //! ```
 
 pub mod conformance;
+mod fake;
 mod install;
 mod loopback;
 mod mcp;
@@ -26,6 +27,7 @@ mod puppet;
 mod sealed;
 mod waiting;
 
+pub use fake::{Call, FakeHost, Fault, Method, WeakStop};
 pub use install::{HostVersions, install_hosts};
 pub use mcp::McpServer;
 pub use model::{Api, Request, ScriptedModel};

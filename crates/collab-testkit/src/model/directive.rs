@@ -13,7 +13,7 @@ const VERBS: [&str; 12] = [
 const MOST_BYTES: usize = 1 << 30;
 
 #[derive(Debug)]
-pub(super) enum Directive<'a> {
+pub(crate) enum Directive<'a> {
     Say(&'a str),
     Run(&'a str),
     Patch { file: &'a str, text: &'a str },
@@ -29,7 +29,7 @@ pub(super) enum Directive<'a> {
 }
 
 /// The directive in `line`, from its `@@` to the end. A later `@@` belongs to its argument.
-pub(super) fn find(line: &str) -> Option<&str> {
+pub(crate) fn find(line: &str) -> Option<&str> {
     line.match_indices('@')
         .map(|(at, _)| &line[at..])
         .find(|rest| starts_with_verb(rest))
@@ -45,7 +45,7 @@ fn starts_with_verb(text: &str) -> bool {
 }
 
 impl<'a> Directive<'a> {
-    pub(super) fn parse(text: &'a str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &'a str) -> Result<Self, String> {
         let (verb, argument) = first_word(text);
         let (first, rest) = first_word(argument);
         let (second, _) = first_word(rest);

@@ -1,7 +1,7 @@
 //! A model that does what the prompt's directive says.
 
 mod conversation;
-mod directive;
+pub(crate) mod directive;
 mod failure;
 mod http;
 mod messages;
