@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::launch::{Pipes, launch};
 use crate::output::{read_to_end, take_buffered};
@@ -113,15 +113,18 @@ impl Capped {
     }
 }
 
-pub(crate) async fn run(command: &Command, limits: Limits) -> Result<Captured, SpawnError> {
+pub(crate) async fn run(
+    command: &Command,
+    input: &[u8],
+    limits: Limits,
+) -> Result<Captured, SpawnError> {
     let (scope, terms) = if limits.leave_descendants {
         (Scope::Observed, Terms::LeaderOnly)
     } else {
         (command.scope, Terms::NoReceipt)
     };
-    let (launched, Pipes { stdin, stdout: out_pipe, stderr: err_pipe }) =
+    let (launched, Pipes { mut stdin, stdout: out_pipe, stderr: err_pipe }) =
         launch(command, scope).await?;
-    drop(stdin);
     let owner = Owner::new(launched, None, terms);
 
     let (mut stdout, mut stderr, mut tail) =
@@ -134,6 +137,7 @@ pub(crate) async fn run(command: &Command, limits: Limits) -> Result<Captured, S
     let (exit, abandoned) = {
         let mut reading = std::pin::pin!(async {
             tokio::join!(
+                async move { stdin.write_all(input).await.unwrap_or_default() },
                 read_to_end(&out_pipe, &mut keep_out),
                 read_to_end(&err_pipe, &mut keep_err)
             );

@@ -113,7 +113,16 @@ impl Command {
 
     /// Runs the program with empty stdin, and collects its output within `limits`.
     pub async fn capture(&self, limits: Limits) -> Result<Captured, SpawnError> {
-        crate::capture::run(self, limits).await
+        crate::capture::run(self, &[], limits).await
+    }
+
+    /// Like [`capture`](Self::capture), with `input` on stdin. The program need not read it all.
+    pub async fn capture_with_input(
+        &self,
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<Captured, SpawnError> {
+        crate::capture::run(self, input, limits).await
     }
 
     /// Starts a process that outlives this one: in its own session, with its standard streams on `/dev/null` and no

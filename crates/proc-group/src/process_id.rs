@@ -70,7 +70,8 @@ impl ProcessId {
 
     /// The pid namespace in which it has its pid, such as `pid:[4026531836]` on Linux.
     pub fn pid_namespace(&self) -> &str {
-        &self.pid_namespace
+        // The time namespace follows it.
+        self.pid_namespace.split(' ').next().unwrap_or_default()
     }
 
     /// The machine that it runs on.
