@@ -3,7 +3,7 @@
 //! Anyone on the machine can read a command line, so prompts, instructions, schemas and MCP servers
 //! go over stdin. Values are joined to their flags, so that none is taken for a flag.
 
-use std::{ffi::OsString, path::Path};
+use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
 use collab_core::{Code, Error};
 use harness_session::HostSettings;
@@ -15,9 +15,10 @@ use crate::{Claude, Customisations, PermissionMode};
 const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
 
 /// What a surrounding agent leaves in its commands' environment.
-const MARKERS: [&str; 12] = [
+const MARKERS: [&str; 15] = [
     "AI_AGENT",
     "CLAUDECODE",
+    "CLAUDE_CODE_CHILD_NOTES_DIR",
     "CLAUDE_CODE_CHILD_SESSION",
     "CLAUDE_CODE_ENTRYPOINT",
     "CLAUDE_CODE_EXECPATH",
@@ -25,7 +26,9 @@ const MARKERS: [&str; 12] = [
     "CLAUDE_CODE_MESSAGING_TOKEN",
     "CLAUDE_CODE_SESSION_ATTENDED",
     "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
     "CLAUDE_EFFORT",
+    "CLAUDE_JOB_DIR",
     "CLAUDE_PID",
     "CODEX_THREAD_ID",
 ];
@@ -52,6 +55,20 @@ pub(crate) fn check(settings: &HostSettings) -> Result<(), Error> {
         return Err(Error::new(Code::Unsupported, message));
     }
     Ok(())
+}
+
+/// The variables by which the host is told how to behave.
+pub(crate) fn switches(settings: &HostSettings) -> BTreeMap<&'static str, &'static str> {
+    // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
+    let mut switches = BTreeMap::from([("CLAUDE_CODE_EAGER_FLUSH", "1")]);
+    if settings.background_work != Some(true) {
+        switches.extend([
+            ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
+            ("CLAUDE_CODE_DISABLE_CRON", "1"),
+            ("CLAUDE_CODE_DISABLE_WORKFLOWS", "1"),
+        ]);
+    }
+    switches
 }
 
 impl Claude {
@@ -88,12 +105,7 @@ impl Claude {
         let mut command = self.agent(cwd, settings)?;
         command.args(["--print", "--input-format=stream-json", "--output-format=stream-json"]);
         command.args(["--verbose", "--include-partial-messages", "--permission-prompt-tool=stdio"]);
-        // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
-        command.env("CLAUDE_CODE_EAGER_FLUSH", "1");
-        if settings.background_work != Some(true) {
-            command.env("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
-            command.env("CLAUDE_CODE_DISABLE_CRON", "1");
-        }
+        command.envs(switches(settings));
         Ok(command)
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod background;
 mod claude;
 mod connection;
 mod decoder;
@@ -11,6 +12,7 @@ mod permission;
 mod review;
 mod wire;
 
+pub use background::Background;
 pub use claude::{Claude, Customisations};
 pub use permission::PermissionMode;
 

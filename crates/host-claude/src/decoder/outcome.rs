@@ -1,5 +1,5 @@
-//! Reading a `result`. Its `subtype` misleads: a failed model request is a `success`, and an
-//! interruption is an `error_during_execution`.
+//! Reading a `result`. Its `subtype` misleads: a failed model request or a blocked prompt is a
+//! `success`, and an interruption is an `error_during_execution`.
 
 use harness_session::{Failure, FailureKind, Outcome, Usage};
 use jiff::Timestamp;
@@ -23,7 +23,10 @@ impl Clues {
         let usage = usage(&result);
         let mut outcome = if result.terminal_reason.starts_with("aborted") {
             Outcome::interrupted(self.text)
-        } else if result.is_error || result.subtype.starts_with("error") {
+        } else if result.is_error
+            || result.subtype.starts_with("error")
+            || result.prompt_ending.kind == "blocked_by_hook"
+        {
             let kind = if result.subtype == "error_max_structured_output_retries" {
                 FailureKind::Schema
             } else {

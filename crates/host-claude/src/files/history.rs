@@ -7,6 +7,7 @@
 use std::{
     collections::{HashSet, VecDeque},
     io::{self, Read, Seek},
+    mem,
 };
 
 use collab_core::TurnId;
@@ -22,10 +23,13 @@ const REORDERING: usize = 256;
 
 #[derive(Default)]
 struct Turn {
-    id: String,
+    /// The prompt's id. `None` means a background session's first prompt, whose id we do not choose.
+    id: Option<String>,
     absorbed: bool,
     /// A tool ran for it, even if its own row never reached the disk.
     had_effects: bool,
+    /// The host restarted the session and told it to continue.
+    continued: bool,
     prompt_id: Option<String>,
     members: HashSet<String>,
     /// Where its rows start, parents before children.
@@ -34,39 +38,45 @@ struct Turn {
 
 /// Says what became of each of `ids`, in order.
 pub(super) fn read(source: impl Read + Seek, ids: &[TurnId]) -> io::Result<Vec<Recorded>> {
-    let mut turns: Vec<_> =
-        ids.iter().map(|id| Turn { id: id.to_string(), ..Turn::default() }).collect();
+    let turn = |id: &TurnId| Turn { id: Some(id.to_string()), ..Turn::default() };
+    let mut turns: Vec<_> = ids.iter().map(turn).collect();
     let mut rows = Rows::new(source);
+    locate(&mut rows, &mut turns)?;
+    turns.iter().map(|turn| turn.recorded(&mut rows)).collect()
+}
+
+/// Says what became of a background session's first prompt, and whether a restart continued it.
+pub(super) fn read_first(source: impl Read + Seek) -> io::Result<(Recorded, bool)> {
+    let (mut rows, mut turn) = (Rows::new(source), Turn::default());
+    locate(&mut rows, std::slice::from_mut(&mut turn))?;
+    Ok((turn.recorded(&mut rows)?, turn.continued))
+}
+
+fn locate(rows: &mut Rows<impl Read + Seek>, turns: &mut [Turn]) -> io::Result<()> {
     let mut recent = VecDeque::new();
     loop {
         let offset = rows.offset();
-        let link: Link = match rows.next()? {
-            Some(Row::Read(link)) => link,
-            Some(Row::Broken) => continue,
+        let link = match rows.next::<Link>()? {
+            Some(Row::Read(link)) if !link.is_sidechain => link,
+            Some(Row::Read(_) | Row::Broken) => continue,
             Some(Row::TooLong) => return Err(too_long(offset)),
-            None => break,
+            None => return Ok(()),
         };
-        if link.is_sidechain {
-            continue;
-        }
         let mut claimed = false;
-        for turn in &mut turns {
-            turn.had_effects |= link.prompt_uuid.as_ref() == Some(&turn.id);
-            turn.absorbed |= link.attachment.source_uuid.as_ref() == Some(&turn.id);
-            if link.r#type == "user"
-                && (link.uuid == turn.id || link.merged_send_uuids.contains(&turn.id))
-            {
+        for turn in turns.iter_mut() {
+            turn.had_effects |= turn.id.is_some() && link.prompt_uuid == turn.id;
+            turn.absorbed |= turn.id.is_some() && link.attachment.source_uuid == turn.id;
+            if turn.starts_with(&link) {
                 // Merged prompts share a row. The first that was asked for stands for the turn.
-                if claimed {
+                if mem::replace(&mut claimed, true) {
                     turn.absorbed = true;
-                } else {
-                    turn.prompt_id.clone_from(&link.prompt_id);
-                    turn.join(&link, offset, &recent);
+                    continue;
                 }
-                claimed = true;
-            } else if turn.continues_with(&link) {
-                turn.join(&link, offset, &recent);
+                turn.prompt_id.clone_from(&link.prompt_id);
+            } else if !turn.continues_with(&link) {
+                continue;
             }
+            turn.join(&link, offset, &recent);
         }
         if !link.uuid.is_empty() {
             if recent.len() == REORDERING {
@@ -75,15 +85,28 @@ pub(super) fn read(source: impl Read + Seek, ids: &[TurnId]) -> io::Result<Vec<R
             recent.push_back((link, offset));
         }
     }
-    turns.iter().map(|turn| turn.recorded(&mut rows)).collect()
 }
 
 impl Turn {
+    fn starts_with(&self, link: &Link) -> bool {
+        link.r#type == "user"
+            && match &self.id {
+                Some(id) => link.uuid == *id || link.merged_send_uuids.contains(id),
+                None => self.offsets.is_empty(),
+            }
+    }
+
+    /// The daemon's "Continue from where you left off" belongs to no prompt.
+    fn is_restart(&self, link: &Link) -> bool {
+        self.id.is_none() && link.r#type == "user" && link.is_meta && link.prompt_id.is_none()
+    }
+
     fn continues_with(&self, link: &Link) -> bool {
         let parent = link.parent_uuid.as_ref().or(link.logical_parent_uuid.as_ref());
         parent.is_some_and(|parent| self.members.contains(parent))
             && (link.r#type != "user"
                 || link.source_tool_assistant_uuid.is_some()
+                || self.is_restart(link)
                 || link.is_compact_summary
                 || link.interrupted_by_cancel
                 || (link.prompt_id.is_some() && link.prompt_id == self.prompt_id))
@@ -95,6 +118,7 @@ impl Turn {
         while let Some((link, offset)) = joining.pop() {
             if self.members.insert(link.uuid.clone()) {
                 self.offsets.push(offset);
+                self.continued |= self.is_restart(link);
                 let children = recent.iter().rev().filter(|(child, _)| {
                     child.parent_uuid.as_ref() == Some(&link.uuid) && self.continues_with(child)
                 });

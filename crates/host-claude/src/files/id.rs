@@ -6,7 +6,7 @@ use collab_core::{Code, Error};
 use uuid::Uuid;
 
 /// A UUID, and so safe in a path or an argument. `--resume` would take other text for a title.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ConversationId(Uuid);
 
 impl ConversationId {

@@ -2,6 +2,7 @@
 
 mod history;
 mod id;
+mod job;
 mod owner;
 mod rows;
 mod summary;
@@ -10,14 +11,17 @@ mod verdict;
 use std::{
     cmp::Reverse,
     fs::{self, File},
-    io,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use collab_core::{Code, Error, TurnId};
-use harness_session::host::{Conversation, Owner, Recorded};
+use harness_session::host::{Conversation, Owner, Recorded, parse_line};
+use proc_group::ProcessId;
+use serde::de::DeserializeOwned;
 
 pub(crate) use id::ConversationId;
+pub(crate) use job::Job;
 use owner::Holders;
 use summary::Summary;
 
@@ -92,6 +96,27 @@ impl Home {
         .await
     }
 
+    /// What the files say of the background session with this id and command key.
+    pub(crate) async fn job(&self, id: ConversationId, key: &str) -> Result<Job, Error> {
+        let key = key.to_owned();
+        self.read(move |home| {
+            let (turn, continued) = match home.transcript(id)? {
+                Some(path) => history::read_first(File::open(path)?)?,
+                None => (Recorded::Absent, false),
+            };
+            Ok(Job { turn, respawned: continued || job::is_respawned(&home.0, &key) })
+        })
+        .await
+    }
+
+    /// The processes that hold the conversation, or `None` if one cannot be seen from here.
+    pub(crate) async fn workers(
+        &self,
+        id: ConversationId,
+    ) -> Result<Option<Vec<ProcessId>>, Error> {
+        self.read(move |home| Ok(Holders::read(&home.0)?.processes(id))).await
+    }
+
     /// A project's folder cannot be derived from its path, and a resume elsewhere does not move the
     /// file, so every project is tried.
     fn transcript(&self, id: ConversationId) -> io::Result<Option<PathBuf>> {
@@ -127,6 +152,15 @@ fn describe(id: ConversationId, path: PathBuf, holders: &Holders) -> io::Result<
     conversation.owner = holders.of(id);
     conversation.updated_at = file.metadata()?.modified()?.try_into().ok();
     Ok(conversation)
+}
+
+/// One of the host's small JSON files, unless it is missing or being rewritten.
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    const MOST_BYTES: u64 = 16 * 1024 * 1024;
+    modified(path)?;
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+    parse_line(&bytes).ok()
 }
 
 /// `None` for anything but a regular file: opening a pipe would block.

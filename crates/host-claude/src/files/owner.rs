@@ -1,19 +1,13 @@
 //! Who holds a conversation. Each process notes itself in `sessions/PID.json`, and a killed one
 //! leaves its note behind.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{io, path::Path};
 
-use harness_session::host::{Owner, parse_line};
+use harness_session::host::Owner;
 use proc_group::{Liveness, ProcessId};
 
-use super::{ConversationId, entries, modified};
+use super::{ConversationId, entries, read_json};
 use crate::wire::tolerant;
-
-const NOTE_BYTES: u64 = 64 * 1024;
 
 tolerant! {
     #[serde(rename_all = "camelCase")]
@@ -31,42 +25,46 @@ pub(super) struct Holders(Vec<Note>);
 
 impl Holders {
     pub(super) fn read(home: &Path) -> io::Result<Self> {
-        let paths = entries(&home.join("sessions"))?;
-        Ok(Self(paths.iter().filter_map(|path| Note::read(path)).collect()))
+        let mut paths = entries(&home.join("sessions"))?;
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        Ok(Self(paths.iter().filter_map(|path| read_json(path)).collect()))
     }
 
     /// Of several, the one that is most likely to run.
     pub(super) fn of(&self, id: ConversationId) -> Option<Owner> {
-        let notes = self.0.iter().filter(|note| note.session_id.parse() == Ok(id));
-        let owners = notes.map(|note| {
+        let owners = self.notes(id).map(|note| {
             let mut owner = Owner::default();
-            (owner.pid, owner.alive) = (Some(note.pid), note.alive());
+            owner.pid = Some(note.pid);
+            owner.alive = note.process().ok().map(|process| process.is_some());
             owner
         });
         owners.max_by_key(|owner| (owner.alive == Some(true), owner.alive.is_none()))
     }
+
+    /// The holders that run, or `None` if that cannot be told of one.
+    pub(super) fn processes(&self, id: ConversationId) -> Option<Vec<ProcessId>> {
+        self.notes(id).filter_map(|note| note.process().transpose()).map(Result::ok).collect()
+    }
+
+    fn notes(&self, id: ConversationId) -> impl Iterator<Item = &Note> {
+        self.0.iter().filter(move |note| note.session_id.parse() == Ok(id))
+    }
 }
 
 impl Note {
-    fn read(path: &Path) -> Option<Self> {
-        modified(path).filter(|_| path.extension().is_some_and(|extension| extension == "json"))?;
-        let mut bytes = Vec::new();
-        File::open(path).ok()?.take(NOTE_BYTES).read_to_end(&mut bytes).ok()?;
-        parse_line(&bytes).ok()
-    }
-
-    fn alive(&self) -> Option<bool> {
-        let here = ProcessId::current().ok()?;
+    /// The process that wrote it, if that still runs. An error if that cannot be told from here.
+    fn process(&self) -> io::Result<Option<ProcessId>> {
+        let here = ProcessId::current()?;
         if self.pid_domain.as_ref().is_some_and(|domain| !domain.ends_with(here.pid_namespace())) {
-            return None;
+            return Err(io::Error::other("it is in another pid namespace"));
         }
-        match ProcessId::of(self.pid) {
-            // The pid may have passed to another process.
-            Ok(process) => Some(
-                process.start_time() == self.proc_start.parse::<u64>().ok()?
-                    && process.liveness() == Liveness::Alive,
-            ),
-            Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
-        }
+        let process = match ProcessId::of(self.pid) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            process => process?,
+        };
+        // The pid may have passed to another process.
+        let same =
+            process.start_time() == self.proc_start.parse::<u64>().map_err(io::Error::other)?;
+        Ok((same && process.liveness() == Liveness::Alive).then_some(process))
     }
 }

@@ -32,6 +32,8 @@ tolerant! {
         #[serde(rename = "sourceToolAssistantUUID")]
         source_tool_assistant_uuid: Option<String>,
         is_compact_summary: bool,
+        /// The host wrote it, though it stands as the user's.
+        is_meta: bool,
         interrupted_by_cancel: bool,
         attachment: Absorbed,
     }

@@ -163,12 +163,18 @@ tolerant! {
         terminal_reason: String,
         api_error_status: Option<u64>,
         startup_failure_reason: Option<String>,
+        /// Set when the prompt never reached the model.
+        prompt_ending: PromptEnding,
         user_message_uuids: Vec<String>,
         result: String,
         errors: Vec<String>,
         structured_output: Option<Value>,
         usage: Tokens,
         model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
+    }
+
+    struct PromptEnding {
+        kind: String,
     }
 
     #[serde(rename_all = "camelCase")]

@@ -1,4 +1,5 @@
 //! Tests on the real Claude Code, with a scripted model.
 
+mod background;
 mod support;
 mod turns;

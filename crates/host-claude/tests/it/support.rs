@@ -171,3 +171,8 @@ impl Drop for Driver {
         self.connection.tree().identity().unwrap().discard_receipt();
     }
 }
+
+/// Whether a sealed process has exactly this command line.
+pub(crate) fn runs(sealed: &Sealed, command: &str) -> bool {
+    sealed.processes().iter().any(|process| process.command() == command)
+}
