@@ -1,5 +1,7 @@
 //! End to end: the built command and the facade against the real hosts, and the rules of the layout.
 
+#![cfg(all(feature = "cli", feature = "claude", feature = "codex", feature = "sqlite"))]
+
+mod collab;
 mod layering;
-#[cfg(feature = "sqlite")]
 mod task_record;

@@ -216,11 +216,16 @@ impl Host for Codex {
         self.program.variables()
     }
 
+    async fn set_archived(&self, native_id: &str, archived: bool) -> Result<(), Error> {
+        Codex::set_archived(self, native_id, archived).await
+    }
+
     fn supports(&self, feature: Feature) -> bool {
         use Feature::*;
         matches!(
             feature,
             Persistence
+                | Archive
                 | Steer
                 | Fork
                 | Model

@@ -70,6 +70,11 @@ pub trait Host: Debug + Send + Sync + 'static {
         Err(Feature::Inspect.refusal(self.name()))
     }
 
+    /// Archives a conversation in the host's files, or brings it back.
+    async fn set_archived(&self, _native_id: &str, _archived: bool) -> Result<(), Error> {
+        Err(Feature::Archive.refusal(self.name()))
+    }
+
     /// Asks the host for its models. It leaves no process and no conversation behind.
     async fn models(&self) -> Result<Vec<Model>, Error> {
         Err(Feature::ListModels.refusal(self.name()))
@@ -171,6 +176,8 @@ pub enum Feature {
     InterpretedPrompts,
     /// Reading about conversations in its files.
     Inspect,
+    /// Archiving a conversation, and bringing it back.
+    Archive,
     /// Listing its models.
     ListModels,
 }

@@ -224,8 +224,10 @@ impl Machine {
         let report = match result {
             Ok(report) => report,
             Err(error) => {
-                return self
-                    .block(Doubt::Stop, format!("the host's processes cannot be stopped: {error}"));
+                return self.block(
+                    Doubt::Stop,
+                    format!("the host's processes cannot be stopped: {error}"),
+                );
             }
         };
         let tree = self.state.tree.clone();

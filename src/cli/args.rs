@@ -1,0 +1,240 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
+use collab_core::SessionId;
+use proc_group::Scope;
+
+use crate::{
+    hosts,
+    options::{RunOptions, Span, parse_word},
+};
+
+/// Put coding agents to work unattended, with a journal that survives any crash.
+#[derive(Debug, Parser)]
+#[command(name = "collab", version)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A SQLite file or a postgres:// URL [default: a file in your state folder]
+    #[arg(
+        long,
+        global = true,
+        env = "COLLAB_STORE",
+        hide_env_values = true,
+        help_heading = "Everywhere"
+    )]
+    pub store: Option<String>,
+    /// Print one JSON object a line, and nothing else
+    #[arg(long, global = true, help_heading = "Everywhere")]
+    pub json: bool,
+    /// How long a lease outlasts its last renewal
+    #[arg(
+        long,
+        global = true,
+        env = "COLLAB_LEASE",
+        value_name = "DUR",
+        default_value = "30s",
+        hide_short_help = true,
+        help_heading = "Everywhere"
+    )]
+    pub lease: Span,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Start a session and run one turn
+    Run {
+        /// The agent
+        #[arg(long, value_parser = host_names(), ignore_case = true)]
+        host: String,
+        /// The directory to work in [default: this one]
+        #[arg(long, value_name = "DIR")]
+        cwd: Option<PathBuf>,
+        /// Go on with a conversation that was begun elsewhere, by the host's own id
+        #[arg(long, value_name = "NATIVE_ID")]
+        resume: Option<String>,
+        #[command(flatten)]
+        turn: TurnArgs,
+    },
+    /// Run a session's next turn, with the options of the last unless you give others
+    Send {
+        #[command(flatten)]
+        session: SessionArg,
+        #[command(flatten)]
+        turn: TurnArgs,
+    },
+    /// Add text to the running turn
+    Steer {
+        #[command(flatten)]
+        session: SessionArg,
+        /// What to tell the agent; - reads it from stdin
+        text: String,
+        /// Wait until the host has shown what became of it
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Wait for the running turn to end, or show how the last one did
+    Wait(SessionArg),
+    /// Decide on an approval or a question
+    Answer(AnswerArgs),
+    /// End the running turn
+    Interrupt(SessionArg),
+    /// End the running turn and all its processes, with proof
+    Stop(SessionArg),
+    /// Settle a turn that a crash left open, from the host's history
+    Recover {
+        #[command(flatten)]
+        session: SessionArg,
+        /// The weakest stop proof to accept: contained or observed
+        #[arg(long, value_name = "SCOPE", value_parser = parse_word::<Scope>)]
+        proof: Option<Scope>,
+        /// The host's program, if it has moved
+        #[arg(long, value_name = "PATH")]
+        host_bin: Option<PathBuf>,
+    },
+    /// Give your word for what recovery cannot prove
+    Resolve {
+        #[command(flatten)]
+        session: SessionArg,
+        /// Why the session may go on; it is kept in the journal
+        #[arg(long)]
+        reason: String,
+    },
+    /// Make a new session with a copy of this one's conversation
+    Fork(SessionArg),
+    /// Remove a session from the store
+    Rm(SessionArg),
+    /// Show what a session is doing
+    Status(SessionArg),
+    /// List sessions, newest first
+    Ls {
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+        /// List them all
+        #[arg(long, conflicts_with = "limit")]
+        all: bool,
+    },
+    /// Print a session's journal
+    Log {
+        #[command(flatten)]
+        session: SessionArg,
+        /// Start after this position
+        #[arg(long, value_name = "SEQ", default_value_t = 0)]
+        after: u64,
+        /// Go on until the worker ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Read about conversations in a host's own files
+    Inspect {
+        #[command(flatten)]
+        host: HostArgs,
+        /// One conversation [default: the newest]
+        native_id: Option<String>,
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+    },
+    /// List a host's models
+    Models(HostArgs),
+    /// Archive a conversation in the host's own files
+    Archive(ConversationArgs),
+    /// Bring an archived conversation back
+    Unarchive(ConversationArgs),
+    /// Check every stream in the store
+    Verify,
+    /// Check the hosts, their versions and sign-in, the store, and containment
+    Doctor {
+        /// Check this host alone
+        #[arg(long, value_parser = host_names(), ignore_case = true)]
+        host: Option<String>,
+        /// Its program, instead of the one on PATH
+        #[arg(long, value_name = "PATH", requires = "host")]
+        host_bin: Option<PathBuf>,
+    },
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the JSON Schema of the --json output
+    Schema,
+    /// Serve a session. Other commands start this when they need it
+    #[command(hide = true)]
+    Worker { session: SessionId },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct SessionArg {
+    /// The session's id, or a unique prefix of it
+    #[arg(value_name = "SESSION")]
+    pub prefix: String,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct TurnArgs {
+    /// What the agent should do; - reads it from stdin
+    pub prompt: String,
+    /// Make the call repeatable: the same key and prompt again prints the first turn
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Return once the prompt is journaled, and leave the turn running
+    #[arg(long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub options: Box<RunOptions>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct AnswerArgs {
+    #[command(flatten)]
+    pub session: SessionArg,
+    /// The review's id, or a unique prefix of a waiting one
+    pub review: String,
+    /// The decision
+    #[arg(ignore_case = true)]
+    pub verdict: Verdict,
+    /// With accept: the tool's edited input, or the answers by question id, as a JSON object
+    #[arg(long, value_name = "JSON")]
+    pub input: Option<String>,
+    /// With accept, the answer to a single question; with decline, the reason
+    #[arg(long, conflicts_with = "input")]
+    pub text: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Verdict {
+    /// Go ahead
+    Accept,
+    /// Go ahead, and do not ask the like again while this host process runs
+    AcceptSession,
+    /// Do not, and carry on with the turn
+    Decline,
+    /// Do not, and end the turn
+    Cancel,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct HostArgs {
+    /// The agent
+    #[arg(long, value_parser = host_names(), ignore_case = true)]
+    pub host: String,
+    /// Its program, instead of the one on PATH
+    #[arg(long, value_name = "PATH")]
+    pub host_bin: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct ConversationArgs {
+    #[command(flatten)]
+    pub host: HostArgs,
+    /// The host's own id for the conversation
+    pub native_id: String,
+}
+
+fn host_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(hosts::names())
+}

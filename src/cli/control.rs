@@ -1,0 +1,134 @@
+//! The commands that act on a session without starting a turn.
+
+use std::path::PathBuf;
+
+use collab_core::{Code, Error};
+use harness_session::{Catalog, Doubt, Entry, Event, Session, Settings, Turn};
+use proc_group::Scope;
+
+use super::{
+    Context, Exit,
+    args::SessionArg,
+    describe,
+    follow::{self, CtrlC},
+    line::Line,
+    read, start,
+};
+use crate::options::RunOptions;
+
+pub(super) async fn wait(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
+    let session = context.stores.attach(session).await?;
+    // A prompt may lie in the inbox of a session that nobody serves.
+    if session.status().await?.worker_pid.is_none() {
+        session.recover().await?;
+    }
+    follow::to_the_end(context, session.current_turn().await?, CtrlC::listen()?).await
+}
+
+pub(super) async fn steer(
+    context: &mut Context,
+    session: &SessionArg,
+    text: String,
+    wait: bool,
+) -> Result<Exit, Error> {
+    let text = start::text_or_stdin(&text).await?;
+    let session = context.stores.attach(session).await?;
+    let steer = session.steer(text).await?;
+    if wait {
+        steer.fate().await?;
+    }
+    let mut events = session.events(steer.seq() - 1);
+    while let Some(entry) = events.next().await? {
+        if matches!(entry.event, Event::SteerSent { steer: id, .. } | Event::SteerSettled { steer: id, .. } if id == steer.id())
+        {
+            context.console.entry(&entry, || describe::event(&entry.event)).await?;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+pub(super) async fn interrupt(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
+    let session = context.stores.attach(session).await?;
+    let idle = || Error::new(Code::NotRunning, "no turn is running");
+    let turn = session
+        .current_turn()
+        .await
+        .map_err(|error| if error.code() == Code::NoTurn { idle() } else { error })?;
+    session.interrupt(turn.id()).await?;
+    print_end_of(context, turn).await
+}
+
+pub(super) async fn stop(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
+    let session = context.stores.attach(session).await?;
+    let mut events = session.events(session.status().await?.last_seq);
+    let report = session.stop().await?;
+    while let Some(entry) = events.next().await? {
+        if let Event::TurnEnded { outcome, .. } = &entry.event {
+            context
+                .console
+                .entry(&entry, || format!("turn {}", describe::outcome(outcome)))
+                .await?;
+        }
+    }
+    let unproven = session.status().await?.unproven;
+    if let Some(unproven) = &unproven {
+        context.console.warning(unproven.error().message()).await?;
+    }
+    let line = Line::Stopped { session: session.id(), report: &report };
+    context.console.result(line, || describe::stop(&report)).await?;
+    let proven = report.stopped() && unproven.is_none_or(|unproven| unproven.doubt != Doubt::Stop);
+    Ok(if proven { Exit::Done } else { Exit::Unproven })
+}
+
+pub(super) async fn recover(
+    context: &mut Context,
+    session: &SessionArg,
+    proof: Option<Scope>,
+    host_bin: Option<PathBuf>,
+) -> Result<Exit, Error> {
+    let (store, id) = context.stores.find(session).await?;
+    let session =
+        start::take_up(context, store, id, &RunOptions { host_bin, ..RunOptions::default() })
+            .await?;
+    session.recover_with(proof.into_iter().fold(Settings::new(), Settings::proof)).await?;
+    // A turn whose worker lives needs no recovery, and has no end to print yet.
+    let status = session.status().await?;
+    match session.current_turn().await {
+        Ok(turn) if status.turn.is_none() => print_end_of(context, turn).await,
+        Err(error) if error.code() != Code::NoTurn => Err(error),
+        _ => print_settled(context, &session).await,
+    }
+}
+
+pub(super) async fn resolve(
+    context: &mut Context,
+    session: &SessionArg,
+    reason: String,
+) -> Result<Exit, Error> {
+    let session = context.stores.attach(session).await?;
+    session.resolve(reason).await?;
+    print_settled(context, &session).await
+}
+
+pub(super) async fn remove(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
+    let (store, session) = context.stores.find(session).await?;
+    Catalog::new(store).remove(session).await?;
+    context.console.result(Line::Removed { session }, || format!("removed {session}")).await?;
+    Ok(Exit::Done)
+}
+
+async fn print_settled(context: &mut Context, session: &Session) -> Result<Exit, Error> {
+    session.wound_down().await?;
+    read::print_status(context, &session.status().await?).await
+}
+
+async fn print_end_of(context: &mut Context, mut turn: Turn) -> Result<Exit, Error> {
+    while let Some(entry) = turn.next_entry().await {
+        if let end @ Entry { event: Event::TurnEnded { .. }, .. } = entry {
+            let stop = turn.session().wound_down().await;
+            follow::print_end(&mut context.console, &end, "").await?;
+            return stop.map(|_| Exit::Done);
+        }
+    }
+    turn.outcome().await.map(|_| Exit::Done)
+}

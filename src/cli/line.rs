@@ -1,0 +1,69 @@
+//! The lines of `--json` that are not journal entries.
+
+use collab_core::{Error, ReviewId, SessionId};
+use harness_session::{
+    Answered, Entry, Status,
+    host::{Conversation, Diagnosis, Model},
+};
+use proc_group::{Scope, StopReport};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings};
+use serde::Serialize;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Line<'a> {
+    /// What a session is doing.
+    Status(&'a Status),
+    /// What came of an answer.
+    Answered {
+        session: SessionId,
+        review: ReviewId,
+        #[serde(flatten)]
+        answered: Answered,
+    },
+    /// The proof that `stop` got.
+    Stopped {
+        session: SessionId,
+        #[serde(flatten)]
+        report: &'a StopReport,
+    },
+    /// A session is gone from the store.
+    Removed { session: SessionId },
+    /// A conversation in a host's own files.
+    Conversation {
+        host: &'a str,
+        #[serde(flatten)]
+        conversation: &'a Conversation,
+    },
+    /// A model that a host offers.
+    Model(&'a Model),
+    /// What `verify` read. Each damaged stream has an `error` line of its own.
+    Verified { streams: u64, records: u64, damaged: u64 },
+    /// What `doctor` found out about a host.
+    Host {
+        host: &'a str,
+        #[serde(flatten)]
+        diagnosis: &'a Diagnosis,
+    },
+    /// What `doctor` found out about the store.
+    Store { ok: bool, exists: bool, problem: Option<&'a Error> },
+    /// The proof that `doctor` got for a trial process.
+    Containment { scope: Option<Scope>, problem: Option<&'a Error> },
+    /// Something to know that does not stop the command.
+    Warning { message: &'a str },
+    /// A refusal or a failure.
+    Error(&'a Error),
+}
+
+/// One line of `collab --json`. Later releases add types and fields, and remove none.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Output<'a> {
+    Entry(Entry),
+    Line(Line<'a>),
+}
+
+pub(super) fn schema() -> Schema {
+    SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<Output<'_>>()
+}

@@ -1,0 +1,145 @@
+//! The `collab` command. It is no part of the library's API.
+
+mod answer;
+mod args;
+mod ask;
+mod console;
+mod control;
+mod describe;
+mod doctor;
+mod follow;
+mod host_files;
+mod line;
+mod read;
+mod start;
+mod stores;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use collab_core::{Class, Error};
+use harness_session::{Ending, Worker};
+
+use self::{
+    args::{Cli, Command},
+    console::Console,
+    stores::Stores,
+};
+
+/// What every subcommand works with.
+struct Context {
+    console: Console,
+    stores: Stores,
+}
+
+/// The exit codes that scripts rely on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Refused = 2,
+    Unproven = 3,
+    /// What a shell reports for SIGINT.
+    Abandoned = 130,
+    /// What a shell reports for SIGPIPE.
+    ReaderGone = 141,
+}
+
+impl From<Ending> for Exit {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Completed => Self::Done,
+            Ending::Failed | Ending::Interrupted => Self::Failed,
+            Ending::Lost => Self::Unproven,
+        }
+    }
+}
+
+impl From<&Error> for Exit {
+    fn from(error: &Error) -> Self {
+        match error.class() {
+            Class::Invalid => Self::Refused,
+            Class::NeedsInput => Self::Unproven,
+        }
+    }
+}
+
+/// Runs the command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            eprintln!("error: cannot start: {error}");
+            return ExitCode::from(Exit::Unproven as u8);
+        }
+    };
+    let exit = runtime.block_on(run(cli));
+    // A read of the terminal that is still waiting must not hold up the exit.
+    runtime.shutdown_background();
+    ExitCode::from(exit as u8)
+}
+
+async fn run(cli: Cli) -> Exit {
+    let mut context =
+        Context { console: Console::new(cli.json), stores: Stores::new(cli.store, cli.lease) };
+    let error = match dispatch(&mut context, cli.command).await {
+        Ok(exit) => return exit,
+        Err(_) if context.console.is_reader_gone() => return Exit::ReaderGone,
+        Err(error) => error,
+    };
+    // With nowhere to print it, the exit code still tells.
+    let _ = context.console.error(&error).await;
+    Exit::from(&error)
+}
+
+async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error> {
+    match command {
+        Command::Run { host, cwd, resume, turn } => {
+            start::run(context, &host, cwd, resume, turn).await
+        }
+        Command::Send { session, turn } => start::send(context, &session, turn).await,
+        Command::Fork(session) => start::fork(context, &session).await,
+        Command::Steer { session, text, wait } => {
+            control::steer(context, &session, text, wait).await
+        }
+        Command::Wait(session) => control::wait(context, &session).await,
+        Command::Interrupt(session) => control::interrupt(context, &session).await,
+        Command::Stop(session) => control::stop(context, &session).await,
+        Command::Recover { session, proof, host_bin } => {
+            control::recover(context, &session, proof, host_bin).await
+        }
+        Command::Resolve { session, reason } => control::resolve(context, &session, reason).await,
+        Command::Rm(session) => control::remove(context, &session).await,
+        Command::Answer(args) => answer::answer(context, args).await,
+        Command::Status(session) => read::status(context, &session).await,
+        Command::Ls { limit, all } => {
+            read::list(context, if all { usize::MAX } else { limit }).await
+        }
+        Command::Log { session, after, follow } => {
+            read::log(context, &session, after, follow).await
+        }
+        Command::Verify => read::verify(context).await,
+        Command::Inspect { host, native_id, limit } => {
+            host_files::inspect(context, host, native_id, limit).await
+        }
+        Command::Models(host) => host_files::models(context, host).await,
+        Command::Archive(args) => host_files::set_archived(context, args, true).await,
+        Command::Unarchive(args) => host_files::set_archived(context, args, false).await,
+        Command::Doctor { host, host_bin } => doctor::doctor(context, host, host_bin).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "collab", &mut script);
+            context.console.write_out(&script).await.map(|()| Exit::Done)
+        }
+        Command::Schema => {
+            let schema = format!("{:#}\n", line::schema().as_value());
+            context.console.write_out(schema.as_bytes()).await.map(|()| Exit::Done)
+        }
+        Command::Worker { session } => {
+            let worker = Worker::new(context.stores.open().await?, crate::host_from_profile);
+            worker.lease_time(context.stores.lease_time()).serve(session).await.map(|()| Exit::Done)
+        }
+    }
+}

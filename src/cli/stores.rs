@@ -1,0 +1,78 @@
+//! Finding the store, and the sessions and workers that go with it.
+
+use std::{env, path, sync::Arc, time::Duration};
+
+use collab_core::{Code, Error, SessionId, store::Store};
+use directories::ProjectDirs;
+use harness_session::{Catalog, Session, WorkerProgram};
+
+use super::args::SessionArg;
+use crate::options::Span;
+
+pub(super) struct Stores {
+    chosen: Option<String>,
+    lease: Span,
+}
+
+impl Stores {
+    pub(super) fn new(chosen: Option<String>, lease: Span) -> Self {
+        Self { chosen: chosen.filter(|address| !address.is_empty()), lease }
+    }
+
+    pub(super) fn lease_time(&self) -> Duration {
+        self.lease.0
+    }
+
+    /// The address may hold a password, so it is never printed.
+    fn address(&self) -> Result<String, Error> {
+        let default = || {
+            let folders = ProjectDirs::from("", "", "collab")?;
+            let file = folders.state_dir().unwrap_or(folders.data_local_dir()).join("collab.db");
+            path::absolute(file).ok()?.into_os_string().into_string().ok()
+        };
+        let homeless =
+            || Error::new(Code::StoreUnavailable, "there is no home folder to keep the store in");
+        self.chosen.clone().or_else(default).ok_or_else(homeless)
+    }
+
+    /// Opens the store, and makes it on first use.
+    pub(super) async fn open(&self) -> Result<Arc<dyn Store>, Error> {
+        Ok(collab_store::open(&self.address()?).await?)
+    }
+
+    /// Opens the store if it was ever made.
+    pub(super) async fn existing(&self) -> Result<Option<Arc<dyn Store>>, Error> {
+        Ok(collab_store::open_existing(&self.address()?).await?)
+    }
+
+    /// This program as a worker. It starts in this directory, so a relative path means the same there.
+    pub(super) fn launcher(&self) -> Result<WorkerProgram, Error> {
+        let program = env::current_exe().map_err(|error| {
+            Error::new(Code::WorkerFailed, format!("cannot find this program: {error}"))
+        })?;
+        Ok(WorkerProgram::new(program)
+            .arg("worker")
+            .env("COLLAB_STORE", self.address()?)
+            .env("COLLAB_LEASE", String::from(self.lease)))
+    }
+
+    pub(super) async fn find(
+        &self,
+        session: &SessionArg,
+    ) -> Result<(Arc<dyn Store>, SessionId), Error> {
+        let unknown = || {
+            Error::new(
+                Code::UnknownSession,
+                format!("there is no store yet, and so no session {:?}", session.prefix),
+            )
+        };
+        let store = self.existing().await?.ok_or_else(unknown)?;
+        let id = Catalog::new(Arc::clone(&store)).find(&session.prefix).await?;
+        Ok((store, id))
+    }
+
+    pub(super) async fn attach(&self, session: &SessionArg) -> Result<Session, Error> {
+        let (store, id) = self.find(session).await?;
+        Session::attach(store, id, self.launcher()?).await
+    }
+}

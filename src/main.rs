@@ -1,0 +1,5 @@
+//! The `collab` command.
+
+fn main() -> std::process::ExitCode {
+    harness_collab::cli::main()
+}
