@@ -77,10 +77,13 @@ impl Host for FakeHost {
 
     async fn models(&self) -> Result<Vec<Model>, Error> {
         self.require(Feature::ListModels)?;
-        let mut model = Model::default();
-        (model.id, model.name, model.is_default) = (NAME.to_owned(), "Fake".to_owned(), true);
-        model.efforts = ["low", "high"].map(String::from).into();
-        Ok(vec![model])
+        let model = |id: &str| {
+            let mut model = Model::default();
+            (model.id, model.name, model.is_default) = (id.to_owned(), id.to_owned(), id == NAME);
+            model.efforts = ["low", "high"].map(String::from).into();
+            model
+        };
+        Ok(vec![model(NAME), model("fake-mini")])
     }
 }
 

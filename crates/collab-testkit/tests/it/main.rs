@@ -2,6 +2,7 @@
 
 mod directives;
 mod headless;
+mod host_conformance;
 mod install;
 mod mcp;
 mod model;
