@@ -62,7 +62,9 @@ fn message(line: &str) -> Option<Message> {
     Some(match (id, method, error) {
         (None, Some(method), _) => Message::Notification(Notification::decode(method, params)),
         (Some(id), Some(method), _) => Message::Request(id, Box::new(Ask::decode(method, params))),
-        (Some(id), None, None) => Message::Reply(id, Ok(result.unwrap_or(RawValue::NULL).to_owned())),
+        (Some(id), None, None) => {
+            Message::Reply(id, Ok(result.unwrap_or(RawValue::NULL).to_owned()))
+        }
         (Some(id), None, Some(error)) => {
             let unshaped = || Rejection { code: 0, message: error.get().to_owned() };
             Message::Reply(id, Err(super::protocol::parse(error.get()).unwrap_or_else(unshaped)))
