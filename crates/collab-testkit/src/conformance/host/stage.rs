@@ -166,7 +166,7 @@ impl Stage {
 
     /// Every rule ends with a proven stop.
     pub(super) async fn clear(&self) {
-        for session in self.sessions.take() {
+        for session in self.sessions.take().iter().rev() {
             assert!(session.close().await.unwrap().stopped());
         }
         self.assert_nothing_runs();
