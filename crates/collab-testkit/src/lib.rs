@@ -2,6 +2,8 @@
 //!
 //! The real `claude` and `codex` run in a [`Sealed`] environment, where their model is a [`ScriptedModel`] that does
 //! what the prompt's directive says. [`install_hosts`] fetches them, and [`McpServer`] gives them tools to call.
+//! A [`FakeHost`] needs no process at all, a [`Puppet`] stands in for a host's binary, and [`conformance`] has the
+//! tests that a store or an adapter must pass.
 //!
 //! ```no_run
 //! use collab_testkit::{HostVersions, Sealed, install_hosts};

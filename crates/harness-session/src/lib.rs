@@ -1,4 +1,4 @@
-//! Journaled, crash-safe sessions with a coding agent.
+#![doc = include_str!("../README.md")]
 
 mod activity;
 mod admission;
