@@ -196,7 +196,7 @@ impl Codex {
         permissions.complete()
     }
 
-    fn home_folder(&self) -> Result<PathBuf, Error> {
+    pub(crate) fn home_folder(&self) -> Result<PathBuf, Error> {
         let message = "codex has no home: set HOME or CODEX_HOME";
         self.program.home().ok_or_else(|| Error::new(Code::InvalidArgument, message))
     }

@@ -6,10 +6,12 @@ mod connection;
 mod files;
 mod opening;
 mod permissions;
+mod runner;
 mod versions;
 
 pub use codex::Codex;
 pub use permissions::{ApprovalPolicy, CodexPermissions, Reviewer, Sandbox};
+pub use runner::{AppServerRunner, Run};
 
 /// Locks state that is valid after every single step, so that poisoning means nothing.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -89,7 +89,12 @@ fn classify(code: i64, message: &str) -> Code {
     } else if says(&["is archived"]) {
         Code::ConversationArchived
     } else if empty_rollout
-        || says(&["rollout found for thread", "invalid thread id", "invalid session id"])
+        || says(&[
+            "rollout found for thread",
+            "thread not loaded",
+            "invalid thread id",
+            "invalid session id",
+        ])
     {
         Code::UnknownConversation
     } else if says(&["no active turn", "expected active turn id"]) {

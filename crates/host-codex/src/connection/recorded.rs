@@ -54,11 +54,11 @@ async fn ending(thread: &Thread, turn: Turn) -> Recorded {
         return Recorded::Unfinished;
     }
     // History has no usage. The rollout has, and the outcome stands without it.
-    let saved = match &thread.path {
-        Some(path) => files::saved_turn(path.clone(), turn.id.clone()).await.unwrap_or_default(),
-        None => files::SavedTurn::default(),
+    let usage = match &thread.path {
+        Some(path) => files::turn_usage(path.clone(), turn.id.clone()).await.ok().flatten(),
+        None => None,
     };
     let mut outcome = outcome(turn, None);
-    outcome.usage = saved.usage.unwrap_or_default();
+    outcome.usage = usage.unwrap_or_default();
     Recorded::Ended(Box::new(outcome))
 }

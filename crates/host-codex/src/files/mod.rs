@@ -3,6 +3,7 @@
 mod backwards;
 mod owner;
 mod rollout;
+mod saved_turn;
 
 use std::{
     cmp::Reverse,
@@ -13,10 +14,10 @@ use std::{
 };
 
 use collab_core::{Code, Error};
-use harness_session::host::Conversation;
+use harness_session::{Usage, host::Conversation};
 use uuid::Uuid;
 
-pub(crate) use rollout::SavedTurn;
+use saved_turn::Completed;
 
 const ARCHIVE: &str = "archived_sessions";
 /// Each folder of rollouts, and how deep they lie in it: `sessions/YYYY/MM/DD`.
@@ -34,13 +35,7 @@ pub(crate) async fn inspect(home: PathBuf, id: &str) -> Result<Conversation, Err
     let id = thread_id(id)?;
     let message = format!("codex has no thread {id} in {}", home.display());
     let found = unblock(move || {
-        let mut newest = None;
-        each_rollout(&home, &mut |found, path| {
-            if found == id {
-                newest = newest.take().max(modified(&path).map(|time| (time, path)));
-            }
-        })?;
-        newest.map_or(Ok(None), |(time, path)| describe(&home, id, path, time))
+        locate(&home, &id)?.map_or(Ok(None), |(time, path)| describe(&home, id, path, time))
     });
     found.await?.ok_or_else(|| Error::new(Code::UnknownConversation, message))
 }
@@ -63,9 +58,33 @@ pub(crate) async fn newest(home: PathBuf, limit: usize) -> Result<Vec<Conversati
     .await
 }
 
-/// What the rollout at `path` holds about one turn.
-pub(crate) async fn saved_turn(path: PathBuf, turn: String) -> Result<SavedTurn, Error> {
-    unblock(move || rollout::saved_turn(&path, &turn).map_err(about(&path))).await
+/// What one turn used, by the rollout at `path`.
+pub(crate) async fn turn_usage(path: PathBuf, turn: String) -> Result<Option<Usage>, Error> {
+    unblock(move || saved_turn::usage(&path, &turn).map_err(about(&path))).await
+}
+
+/// The turn, if its thread's rollout says that it completed.
+pub(crate) async fn completed_turn(
+    home: PathBuf,
+    thread: &str,
+    turn: String,
+) -> Result<Option<Completed>, Error> {
+    let thread = thread_id(thread)?;
+    unblock(move || {
+        let Some((_, path)) = locate(&home, &thread)? else { return Ok(None) };
+        saved_turn::completed(&path, &turn).map_err(about(&path))
+    })
+    .await
+}
+
+fn locate(home: &Path, id: &str) -> io::Result<Option<(SystemTime, PathBuf)>> {
+    let mut newest = None;
+    each_rollout(home, &mut |found, path| {
+        if found == id {
+            newest = newest.take().max(modified(&path).map(|time| (time, path)));
+        }
+    })?;
+    Ok(newest)
 }
 
 async fn unblock<T: Send + 'static>(

@@ -8,7 +8,13 @@ use harness_session::{
     Decision, Outcome, Prompt, Settings, Subject,
     host::{Activity, Connection, Host, HostEvent, Launch, Opened, Recorded, Start},
 };
-use host_codex::{ApprovalPolicy, Codex, Sandbox};
+use host_codex::{
+    ApprovalPolicy, Codex, Sandbox,
+    app_server::{
+        Client, Options,
+        protocol::{StartThread, StartTurn, TurnStatus},
+    },
+};
 use proc_group::Grace;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -177,4 +183,41 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.connection.tree().identity().unwrap().discard_receipt();
     }
+}
+
+/// A client whose events are dropped, and a thread on it that may do anything unasked.
+pub(crate) async fn client_with_thread(sealed: &Sealed) -> (Client, String) {
+    let client = client(sealed).await;
+    let thread = client.request(free_thread()).await.unwrap().thread.id;
+    (client, thread)
+}
+
+pub(crate) async fn client(sealed: &Sealed) -> Client {
+    Client::connect(&codex(sealed), Options::new().cwd(sealed.project())).await.unwrap().0
+}
+
+pub(crate) fn free_thread() -> StartThread {
+    let mut start = StartThread::default();
+    start.settings.sandbox = Some(Sandbox::DangerFullAccess);
+    start.settings.approval_policy = Some(ApprovalPolicy::Never);
+    start
+}
+
+pub(crate) async fn run_turn(client: &Client, thread: &str, text: &str) -> String {
+    let turn = client.request(StartTurn::text(thread, text)).await.unwrap().turn.id;
+    assert_eq!(client.turn_ended(thread, &turn).await.unwrap(), TurnStatus::Completed);
+    turn
+}
+
+/// The whole of the latest request to the model.
+pub(crate) fn last_request(sealed: &Sealed) -> String {
+    sealed.model().requests().last().unwrap().body().unwrap().to_owned()
+}
+
+/// Leaves the index that Codex reads history from behind the rollouts, as a kill can.
+pub(crate) fn drop_index(sealed: &Sealed) {
+    let files = fs::read_dir(sealed.home().join(".codex")).unwrap().map(Result::unwrap);
+    let index =
+        files.filter(|file| file.file_name().to_string_lossy().starts_with("thread_history"));
+    assert!(index.map(|file| fs::remove_file(file.path()).unwrap()).count() > 0);
 }

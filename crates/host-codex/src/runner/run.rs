@@ -1,0 +1,63 @@
+//! Starting an attempt's one turn.
+
+use std::time::Duration;
+
+use collab_core::{Error, task::Binding};
+use harness_session::{Prompt, host::Feature};
+use serde_json::Value;
+
+use super::AppServerRunner;
+use crate::{
+    app_server::{Client, protocol::StartTurn},
+    codex::NAME,
+    lock,
+    opening::input,
+};
+
+/// An attempt's server and thread, before its one turn.
+#[derive(Debug)]
+pub struct Run {
+    pub(super) runner: AppServerRunner,
+    pub(super) client: Client,
+    pub(super) thread: String,
+    pub(super) binding: Binding,
+    pub(super) schema: Option<Value>,
+}
+
+impl Run {
+    /// Names the thread and the process tree. That is enough to find the turn and to stop it, should
+    /// the coordinator die before it records the turn's id.
+    pub fn binding(&self) -> &Binding {
+        &self.binding
+    }
+
+    /// The attempt's client.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Starts the turn with a prompt. Gives the binding with the turn's id, for a second `ACK`.
+    pub async fn prompt(self, prompt: impl Into<Prompt>) -> Result<Binding, Error> {
+        let prompt = prompt.into().checked().await?;
+        if prompt.is_interpreted() {
+            return Err(Feature::InterpretedPrompts.refusal(NAME));
+        }
+        let mut request = StartTurn::new(&self.thread, input(&prompt));
+        request.output_schema.clone_from(&self.schema);
+        let turn = self.client.request(request).await?.turn.id;
+        Ok(self.started(turn))
+    }
+
+    /// Like [`prompt`](Self::prompt), with an unsandboxed [shell turn](Client::shell).
+    pub async fn shell(self, command: &str, limit: Duration) -> Result<Binding, Error> {
+        let turn = self.client.shell(&self.thread, command, limit).await?;
+        Ok(self.started(turn))
+    }
+
+    fn started(self, turn: String) -> Binding {
+        if let Some(attempt) = lock(&self.runner.attempts).get_mut(&self.thread) {
+            attempt.turn = Some(turn.clone());
+        }
+        self.binding.with_run(turn)
+    }
+}
