@@ -4,6 +4,7 @@ pub mod app_server;
 mod codex;
 mod connection;
 mod files;
+mod instructions;
 mod opening;
 mod permissions;
 mod runner;

@@ -8,7 +8,7 @@ use std::{
 use collab_core::{Code, Error};
 use harness_session::{
     HostSettings, Permissions, Prompt,
-    host::{Launch, McpServer, Start, read_mcp_servers},
+    host::{Launch, McpServer, Start, image_media_type, read_mcp_servers},
 };
 use serde_json::{Map, Value, json};
 
@@ -21,6 +21,7 @@ use crate::{
             ThreadStatus, UnarchiveThread,
         },
     },
+    instructions::Instructions,
 };
 
 /// A thread to open on a server that runs in its working directory.
@@ -28,7 +29,8 @@ use crate::{
 pub(crate) struct Opening {
     cwd: PathBuf,
     start: Start,
-    pub(crate) settings: ThreadSettings,
+    settings: ThreadSettings,
+    instructions: Option<Instructions>,
     permissions: CodexPermissions,
     effort: Option<String>,
     background_work: bool,
@@ -66,6 +68,7 @@ impl Opening {
             cwd: cwd.clone(),
             start: start.clone(),
             settings,
+            instructions: asked.instructions.as_deref().map(Instructions::new),
             permissions,
             effort: asked.effort.clone(),
             background_work: asked.background_work == Some(true),
@@ -74,21 +77,33 @@ impl Opening {
     }
 
     pub(crate) async fn open(&self, client: &Client) -> Result<OpenedThread, Error> {
-        let opened = match (self.request(client).await, &self.start) {
+        let mut settings = self.settings.clone();
+        if let Some(instructions) = &self.instructions {
+            settings.developer_instructions =
+                Some(instructions.after_the_users(client, &self.cwd).await?);
+        }
+        let opened = match (self.request(client, settings.clone()).await, &self.start) {
             (Err(error), Start::Resume(id) | Start::Fork { parent: id, .. })
                 if self.unarchive && error.code() == Code::ConversationArchived =>
             {
                 client.request(UnarchiveThread::new(id)).await?;
-                self.request(client).await?
+                self.request(client, settings).await?
             }
             (opened, _) => opened?,
         };
         self.check(&opened).await?;
+        if let Some(instructions) = self.instructions.as_ref().filter(|_| self.start != Start::New)
+        {
+            instructions.bring_up_to_date(client, &opened.thread).await?;
+        }
         Ok(opened)
     }
 
-    async fn request(&self, client: &Client) -> Result<OpenedThread, Error> {
-        let settings = self.settings.clone();
+    async fn request(
+        &self,
+        client: &Client,
+        settings: ThreadSettings,
+    ) -> Result<OpenedThread, Error> {
         Ok(match &self.start {
             Start::New => client.request(StartThread::new(settings)).await?,
             Start::Resume(id) => {
@@ -223,7 +238,13 @@ fn mcp_server((name, server): (String, McpServer)) -> Result<(String, Value), Er
 }
 
 /// A prompt as Codex takes it.
-pub(crate) fn input(prompt: &Prompt) -> Vec<Input> {
-    let images = prompt.images().iter().map(|path| Input::LocalImage { path: path.clone() });
-    images.chain([Input::Text { text: prompt.text().to_owned() }]).collect()
+pub(crate) async fn input(prompt: &Prompt) -> Result<Vec<Input>, Error> {
+    let mut input = Vec::new();
+    for path in prompt.images() {
+        // Codex would run the turn, with a note in the place of what it cannot read.
+        image_media_type(path).await?;
+        input.push(Input::LocalImage { path: path.clone() });
+    }
+    input.push(Input::Text { text: prompt.text().to_owned() });
+    Ok(input)
 }

@@ -6,6 +6,7 @@
 mod conversation;
 mod diagnosis;
 mod event;
+mod image;
 mod json;
 mod mcp;
 mod port;
@@ -14,6 +15,7 @@ mod program;
 pub use conversation::{Conversation, Model, Owner};
 pub use diagnosis::{Diagnosis, version_numbers};
 pub use event::{Activity, HostEvent, Recorded};
+pub use image::image_media_type;
 pub use json::parse_line;
 pub use mcp::{McpServer, read_mcp_servers};
 pub use port::{Connection, Feature, Host, IntoHost, Launch, Opened, Start, Started, TreeRecord};

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use collab_core::{Code, Error, TurnId};
-use harness_session::{HostSettings, Prompt, host::McpServer};
+use harness_session::{
+    HostSettings, Prompt,
+    host::{McpServer, image_media_type},
+};
 use serde_json::{Value, json};
 
 /// A prompt or a steer. The host echoes `id`, and keeps it in the transcript.
@@ -28,17 +31,10 @@ pub(crate) async fn user(id: TurnId, prompt: &Prompt) -> Result<Value, Error> {
 }
 
 async fn image(path: &Path) -> Result<Value, Error> {
-    let unusable = |cause: String| {
-        Error::new(Code::InvalidArgument, format!("cannot attach {}: {cause}", path.display()))
-    };
-    let bytes = tokio::fs::read(path).await.map_err(|error| unusable(error.to_string()))?;
-    let media_type = match bytes[..] {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => return Err(unusable("it is not a PNG, JPEG, GIF or WebP image".into())),
-    };
+    let media_type = image_media_type(path).await?;
+    let bytes = tokio::fs::read(path).await.map_err(|error| {
+        Error::new(Code::InvalidArgument, format!("cannot attach {}: {error}", path.display()))
+    })?;
     let data = BASE64_STANDARD.encode(bytes);
     Ok(
         json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}),

@@ -12,11 +12,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use async_trait::async_trait;
 use collab_core::{Code, Error, TurnId};
 use harness_session::{
-    Decision, HostSettings, Prompt,
+    Decision, Prompt,
     host::{Connection, HostEvent, Launch, Opened, Recorded, Started, TreeRecord},
 };
 use proc_group::{Grace, StopReport};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
 use self::translator::{MUTED, Translator};
@@ -24,7 +24,7 @@ use crate::{
     Codex,
     app_server::{
         Client, Events, Options,
-        protocol::{OpenedThread, StartTurn, SteerTurn},
+        protocol::{StartTurn, SteerTurn, Thread},
     },
     lock,
     opening::{Opening, input},
@@ -35,8 +35,8 @@ const QUEUED_EVENTS: usize = 256;
 struct CodexConnection {
     client: Client,
     opening: Opening,
-    settings: HostSettings,
-    opened: OnceLock<OpenedThread>,
+    schema: Option<Value>,
+    thread: OnceLock<Thread>,
     shared: Arc<Shared>,
 }
 
@@ -54,8 +54,8 @@ pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Erro
     let shared = Arc::new(Shared::default());
     let (sender, receiver) = mpsc::channel(QUEUED_EVENTS);
     tokio::spawn(pump(events, shared.clone(), sender));
-    let (settings, opened) = (launch.settings, OnceLock::new());
-    let connection = CodexConnection { client, opening, settings, opened, shared };
+    let (schema, thread) = (launch.settings.output_schema, OnceLock::new());
+    let connection = CodexConnection { client, opening, schema, thread, shared };
     Ok(Started::new(Arc::new(connection), receiver))
 }
 
@@ -81,25 +81,14 @@ async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<Hos
 }
 
 impl CodexConnection {
-    fn opened(&self) -> Result<&OpenedThread, Error> {
-        self.opened.get().ok_or_else(|| Error::new(Code::NotRunning, "no thread is open"))
+    fn thread(&self) -> Result<&Thread, Error> {
+        self.thread.get().ok_or_else(|| Error::new(Code::NotRunning, "no thread is open"))
     }
 
     fn tell<T>(&self, news: impl FnOnce(&mut Translator) -> T) -> T {
         let result = news(&mut lock(&self.shared.translator));
         self.shared.stirred.notify_one();
         result
-    }
-
-    /// A thread's own instructions are ignored on resume and fork, and replace the user's. Those of
-    /// its mode are added, and Codex tells the model again only when they change.
-    fn mode(&self, opened: &OpenedThread) -> Option<Value> {
-        let settings = json!({
-            "developer_instructions": self.settings.instructions.as_ref()?,
-            "model": opened.model,
-            "reasoning_effort": opened.reasoning_effort,
-        });
-        Some(json!({"mode": "default", "settings": settings}))
     }
 }
 
@@ -112,17 +101,16 @@ impl Connection for CodexConnection {
     async fn open(&self) -> Result<Opened, Error> {
         self.client.handshake().await?;
         let opened = self.opening.open(&self.client).await?;
-        let OpenedThread { thread, .. } = self.opened.get_or_init(|| opened);
+        let permissions = opened.permissions().into();
+        let thread = self.thread.get_or_init(|| opened.thread);
         self.tell(|translator| translator.opened(&thread.id));
-        Ok(Opened::new(&thread.id, self.client.version(), self.opened()?.permissions().into()))
+        Ok(Opened::new(&thread.id, self.client.version(), permissions))
     }
 
     async fn send(&self, turn: TurnId, prompt: &Prompt) -> Result<(), Error> {
-        let opened = self.opened()?;
-        let mut request = StartTurn::new(&opened.thread.id, input(prompt));
+        let mut request = StartTurn::new(&self.thread()?.id, input(prompt).await?);
         request.client_user_message_id = Some(turn.to_string());
-        request.output_schema.clone_from(&self.settings.output_schema);
-        request.collaboration_mode = self.mode(opened);
+        request.output_schema.clone_from(&self.schema);
         self.tell(|translator| translator.sending(turn))?;
         let reply = self.client.request(request).await;
         let native = reply.as_ref().ok().map(|started| started.turn.id.as_str());
@@ -131,9 +119,9 @@ impl Connection for CodexConnection {
     }
 
     async fn steer(&self, turn: TurnId, steer: TurnId, prompt: &Prompt) -> Result<(), Error> {
-        let thread = &self.opened()?.thread.id;
+        let (thread, input) = (&self.thread()?.id, input(prompt).await?);
         let native = self.tell(|translator| translator.steering(turn, steer))?;
-        let mut request = SteerTurn::new(thread, native, input(prompt));
+        let mut request = SteerTurn::new(thread, native, input);
         request.client_user_message_id = Some(steer.to_string());
         match self.client.request(request).await {
             // If the turn ended meanwhile, the steer's fate is already told.
@@ -146,7 +134,7 @@ impl Connection for CodexConnection {
 
     async fn interrupt(&self, turn: TurnId) -> Result<(), Error> {
         let Some(native) = self.tell(|translator| translator.running(turn)) else { return Ok(()) };
-        Ok(self.client.interrupt(&self.opened()?.thread.id, &native).await?)
+        Ok(self.client.interrupt(&self.thread()?.id, &native).await?)
     }
 
     async fn answer(&self, request: &str, decision: &Decision) -> Result<(), Error> {
@@ -163,7 +151,7 @@ impl Connection for CodexConnection {
     }
 
     async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error> {
-        recorded::look_up(&self.client, &self.opened()?.thread, ids).await
+        recorded::look_up(&self.client, self.thread()?, ids).await
     }
 
     async fn stop(&self, grace: Grace) -> StopReport {

@@ -77,6 +77,11 @@ pub(crate) async fn completed_turn(
     .await
 }
 
+/// The latest developer message with `tag` in the rollout at `path`.
+pub(crate) async fn last_told(path: PathBuf, tag: &'static str) -> Result<Option<String>, Error> {
+    unblock(move || rollout::last_told(&path, tag).map_err(about(&path))).await
+}
+
 fn locate(home: &Path, id: &str) -> io::Result<Option<(SystemTime, PathBuf)>> {
     let mut newest = None;
     each_rollout(home, &mut |found, path| {

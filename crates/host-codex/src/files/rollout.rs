@@ -55,3 +55,28 @@ pub(super) fn latest_settings(path: &Path) -> io::Result<Option<Conversation>> {
     }
     Ok(None)
 }
+
+/// The latest text from the developer that has `tag` in it.
+pub(super) fn last_told(path: &Path, tag: &str) -> io::Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Message {
+        role: String,
+        content: Vec<Part>,
+    }
+    #[derive(Deserialize)]
+    struct Part {
+        #[serde(default)]
+        text: String,
+    }
+    let tagged = memchr::memmem::Finder::new(tag);
+    let mut lines = Backwards::new(File::open(path)?, LONGEST_SETTINGS)?;
+    while let Some(line) = lines.next()? {
+        if tagged.find(&line).is_some()
+            && let Some(Message { role, content }) = payload(&line, &["response_item"])
+            && role == "developer"
+        {
+            return Ok(content.into_iter().map(|part| part.text).find(|text| text.contains(tag)));
+        }
+    }
+    Ok(None)
+}

@@ -83,8 +83,7 @@ impl AppServerRunner {
             return Err(Error::new(Code::MissingDirectory, format!("{cwd:?} is not a directory")));
         }
         let launch = Launch::new(cwd.clone(), Start::New, asked.clone());
-        let mut opening = Opening::new(&self.codex, &launch).await?;
-        opening.settings.developer_instructions.clone_from(&asked.instructions);
+        let opening = Opening::new(&self.codex, &launch).await?;
         let options =
             Options::new().cwd(cwd).one_thread().keep_receipt().scope(settings.get_proof());
         let (client, events) = Client::connect(&self.codex, options).await?;

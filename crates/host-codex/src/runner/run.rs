@@ -42,7 +42,7 @@ impl Run {
         if prompt.is_interpreted() {
             return Err(Feature::InterpretedPrompts.refusal(NAME));
         }
-        let mut request = StartTurn::new(&self.thread, input(&prompt));
+        let mut request = StartTurn::new(&self.thread, input(&prompt).await?);
         request.output_schema.clone_from(&self.schema);
         let turn = self.client.request(request).await?.turn.id;
         Ok(self.started(turn))

@@ -4,10 +4,7 @@ use std::{fs, time::Duration};
 
 use collab_core::TurnId;
 use collab_testkit::{McpServer, Sealed};
-use harness_session::{
-    Decision, Prompt, Settings,
-    host::{Host, Start},
-};
+use harness_session::{Decision, Prompt, Settings, host::Start};
 use host_codex::{
     ApprovalPolicy, Reviewer, Sandbox,
     app_server::{Client, Options, protocol::*},
@@ -132,6 +129,7 @@ fn all_that_we_read_is_in_the_schema() {
     let by_name = |names: &str| names.split(' ').map(str::to_owned).collect::<Vec<_>>();
     let reads = [
         (by_name("userAgent"), named("InitializeResponse")),
+        (by_name("developer_instructions"), named("Config")),
         (fields::<OpenedThread>(), named("ThreadStartResponse")),
         (fields::<OpenedThread>(), named("ThreadResumeResponse")),
         (fields::<OpenedThread>(), named("ThreadForkResponse")),
@@ -239,17 +237,23 @@ async fn all_that_we_send_meets_the_schema() {
         link.decide(Decision::AcceptForSession).await;
         link.outcome(turn).await;
     }
+    let image = sealed.home().join("image.gif");
+    fs::write(&image, "GIF89a").unwrap();
     let turn = link.send("@@hold drift").await;
     sealed.model().wait_for_prompt("@@hold drift").await;
     link.connection
-        .steer(turn, TurnId::random(), &Prompt::new("@@hold steer").image(&mcp))
+        .steer(turn, TurnId::random(), &Prompt::new("@@hold steer").image(&image))
         .await
         .unwrap();
     link.connection.interrupt(turn).await.unwrap();
     link.outcome(turn).await;
     link.recorded(TurnId::random()).await;
     let id = link.close().await;
-    Link::open(&codex, &sealed, Start::Resume(id.clone()), settings).await.unwrap().close().await;
+    Link::open(&codex, &sealed, Start::Resume(id.clone()), settings.instructions("other"))
+        .await
+        .unwrap()
+        .close()
+        .await;
     codex.archive_thread(&id).await.unwrap();
 
     let (client, _) = Client::connect(&codex, Options::new().cwd(sealed.project())).await.unwrap();
@@ -279,7 +283,7 @@ async fn all_that_we_send_meets_the_schema() {
         schema.check(definition, value);
         methods.extend(message["method"].as_str().map(str::to_owned));
     }
-    assert_eq!(methods.len(), 17, "{methods:?}");
+    assert_eq!(methods.len(), 19, "{methods:?}");
 
     let misspelt = json!({"threadId": "t", "input": [{"type": "text", "txet": ""}]});
     assert_eq!(schema.strays(&[schema.named("TurnStartParams")], &misspelt), ["txet"]);

@@ -111,6 +111,7 @@ async fn instructions_are_added_once_and_change_on_resume_as_do_model_and_effort
         ("scripted", "low", "rule-one"),
         ("scripted", "high", "rule-one"),
         (&*listed.id, "high", "rule-two"),
+        (&*listed.id, "low", "rule-two"),
     ] {
         let settings = Settings::new().model(model).effort(effort).instructions(rule);
         let mut link = Link::open(&codex(&sealed), &sealed, start, settings).await.unwrap();
@@ -123,6 +124,13 @@ async fn instructions_are_added_once_and_change_on_resume_as_do_model_and_effort
         assert_eq!(last_request(&sealed).matches(rule).count(), 1, "{rule} on {model}");
         assert!(last_request(&sealed).contains("the-users-own"));
         start = Start::Resume(link.close().await);
+    }
+
+    let Start::Resume(parent) = start else { unreachable!() };
+    for start in [Start::New, Start::Fork { parent, point: None }] {
+        let settings = Settings::new().model(&listed.id).instructions("rule-three");
+        Link::open(&codex(&sealed), &sealed, start, settings).await.unwrap().run("hello").await;
+        assert_eq!(last_request(&sealed).matches("rule-three").count(), 1);
     }
 }
 

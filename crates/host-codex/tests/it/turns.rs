@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use collab_core::TurnId;
+use collab_core::{Code, TurnId};
 use collab_testkit::{ScriptedModel, Sealed, eventually};
 use harness_session::{
     Ending, FailureKind, Outcome, Prompt, Settings, SteerFate,
     host::{Activity, HostEvent, Recorded, Start},
 };
 
-use crate::support::{Link, codex, unconfined};
+use crate::support::{Link, codex, config_path, unconfined};
 
 fn tokens(outcome: &Outcome) -> (u64, u64) {
     (outcome.usage.input_tokens, outcome.usage.output_tokens)
@@ -139,4 +139,15 @@ async fn an_answer_of_20_mb_arrives_whole() {
     let sealed = Sealed::new();
     let mut link = Link::new(&codex(&sealed), &sealed).await;
     assert_eq!(link.run("@@big 20000000").await.text.len(), 20_000_000);
+}
+
+#[tokio::test]
+async fn a_file_that_is_no_image_is_refused_and_nothing_is_sent() {
+    let sealed = Sealed::new();
+    let mut link = Link::new(&codex(&sealed), &sealed).await;
+    let prompt = Prompt::new("look").image(config_path(&sealed));
+    let refusal = link.connection.send(TurnId::random(), &prompt).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+    link.run("hello").await;
+    assert_eq!(sealed.model().requests().len(), 1);
 }

@@ -49,8 +49,6 @@ request! {
         /// A JSON Schema for this turn's answer. Codex passes it on and checks nothing.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub output_schema: Option<Value>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub(crate) collaboration_mode: Option<Value>,
     }
 }
 
@@ -64,7 +62,6 @@ impl StartTurn {
             model: None,
             effort: None,
             output_schema: None,
-            collaboration_mode: None,
         }
     }
 
