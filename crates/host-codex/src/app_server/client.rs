@@ -71,8 +71,8 @@ impl Client {
         let version = self.wire.version.get_or_init(|| version.unwrap_or_default().to_owned());
         if version_numbers(version) < version_numbers(OLDEST_USABLE) {
             let message = format!(
-                "codex {version:?} is too old to find a prompt again by its id; \
-                 upgrade it to {OLDEST_USABLE} or later"
+                "codex {version:?} is too old: {OLDEST_USABLE} is the oldest that is known to keep \
+                 the ids of prompts; upgrade it"
             );
             return Err(Error::Start(collab_core::Error::new(Code::HostTooOld, message)));
         }

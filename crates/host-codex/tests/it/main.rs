@@ -9,6 +9,7 @@ mod files;
 mod history;
 mod reviews;
 mod runner;
+mod session;
 mod settings;
 mod stage;
 mod support;
