@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use collab_core::{Code, CommandId, Error};
+use collab_core::{Code, CommandId, Error, store::Commit};
 use jiff::{SignedDuration, Timestamp};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -19,7 +19,7 @@ use crate::{
     Launcher, Tenure,
     command::{Command, Request, Response},
     driver::{Driver, Mail},
-    journal::{self, Read, Reader, Record, State, inbox},
+    journal::{self, Loaded, Read, Reader, Record, State, inbox},
     refusal,
 };
 
@@ -139,7 +139,7 @@ impl Session {
     /// Follows the journal from `before` to a command's reply, starting a worker whenever there is none.
     pub(super) async fn await_reply(&self, before: &State, awaited: CommandId) -> Response {
         let mut reader = self.events(before.seq).reader;
-        let mut launches = 0;
+        let (mut launches, mut withdrawn) = (0, false);
         let mut held = self.is_held().await?;
         loop {
             while let Some(Read { record, .. }) = reader.next().await? {
@@ -155,13 +155,35 @@ impl Session {
             {
                 refusal::check_machine(before)?;
                 launches += 1;
-                if launches > MAX_LAUNCHES {
+                if launches <= MAX_LAUNCHES {
+                    self.launch(workers);
+                } else if withdrawn {
                     return Err(workers.last_failure());
+                } else {
+                    // The reply is read next, be it this refusal or a worker's at the last moment.
+                    match self.withdraw(awaited, workers.last_failure()).await {
+                        Ok(()) => withdrawn = true,
+                        Err(error) if error.code() == Code::LeaseHeld => {}
+                        Err(_) => return Err(workers.last_failure()),
+                    }
                 }
-                self.launch(workers);
             }
             held = self.attend(&mut reader).await?;
         }
+    }
+
+    /// Records a refusal in a worker's place, so that a command whose caller is told that it failed
+    /// does not run when the next worker starts.
+    async fn withdraw(&self, command: CommandId, reason: Error) -> Result<(), Error> {
+        let name = journal::stream(self.id());
+        let tenure = Tenure::acquire(self.shared_store(), &name, Tenure::DEFAULT_TIME).await?;
+        let Loaded { state, mut writer } = journal::load(self.store(), self.id()).await?;
+        let mut commit = Commit::new();
+        if let Some(position) = inbox::waiting_at(self.store(), &state, command).await? {
+            writer
+                .push(&mut commit, &Record::Handled { position, command, response: Err(reason) })?;
+        }
+        Ok(commit.release(tenure.lease()).apply(self.store()).await?)
     }
 
     fn launch(&self, workers: &Workers) {

@@ -66,6 +66,10 @@ impl Session {
         &*self.0.store
     }
 
+    pub(super) fn shared_store(&self) -> &Arc<dyn Store> {
+        &self.0.store
+    }
+
     pub(super) fn route(&self) -> &Route {
         &self.0.route
     }

@@ -1,10 +1,11 @@
 //! The stream through which other processes command a session.
 
 use collab_core::{
-    Error, SessionId,
-    store::{self, Commit, Head, Store, StoreError, StreamName, StreamState},
+    CommandId, Error, SessionId,
+    store::{self, Commit, Cursor, Head, Store, StoreError, StreamName, StreamState},
 };
 
+use super::State;
 use crate::command::Request;
 
 pub(crate) fn stream(session: SessionId) -> StreamName {
@@ -46,6 +47,23 @@ pub(crate) async fn post(
             done => return Ok(done?),
         }
     }
+}
+
+/// The position of a command, if it has no reply yet.
+pub(crate) async fn waiting_at(
+    store: &dyn Store,
+    state: &State,
+    command: CommandId,
+) -> Result<Option<u64>, StoreError> {
+    let mut cursor = Cursor::after(stream(state.session), state.inbox.through);
+    while !cursor.is_at_end() {
+        for stored in cursor.next_page(store).await? {
+            if decode(state.session, &stored)?.id == command {
+                return Ok(Some(stored.position()).filter(|&at| !state.inbox.contains(at)));
+            }
+        }
+    }
+    Ok(None)
 }
 
 pub(crate) fn decode(session: SessionId, stored: &store::Record) -> Result<Request, StoreError> {
