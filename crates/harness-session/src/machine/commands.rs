@@ -20,7 +20,7 @@ pub(super) struct Queued {
 
 #[derive(Debug)]
 pub(super) enum Wish {
-    Open,
+    Open(Box<Settings>),
     Send { turn: TurnId, prompt: Prompt, changes: Box<Settings> },
     Steer { turn: TurnId, steer: TurnId, prompt: Prompt },
     Recover,
@@ -41,8 +41,12 @@ impl Machine {
             if let Some(profile) = profile.filter(|profile| **profile != self.state.profile) {
                 self.emit(Event::ProfileChanged { profile });
             }
+            // Changes are kept once a host has taken them, unless a recovery may need them first.
             match command {
                 Command::Send { .. } => self.change_settings(&changes.proof_only()),
+                Command::Open if self.state.is_at_rest() => {
+                    self.change_settings(&changes.proof_only())
+                }
                 _ => self.change_settings(&changes),
             }
         }
@@ -53,7 +57,7 @@ impl Machine {
             }
             Command::Stop => return self.begin_stop(Some(ticket), Closing::No),
             Command::Close => return self.begin_stop(Some(ticket), Closing::IfStopped),
-            Command::Open => Wish::Open,
+            Command::Open => Wish::Open(changes),
             Command::Send { turn, prompt } => Wish::Send { turn, prompt, changes },
             Command::Steer { turn, steer, prompt } => Wish::Steer { turn, steer, prompt },
             Command::Recover => Wish::Recover,
@@ -62,7 +66,7 @@ impl Machine {
         if self.queue.len() >= MAX_WAITING {
             return self.reply(ticket, Err(Self::too_many()));
         }
-        if matches!(wish, Wish::Open | Wish::Send { .. } | Wish::Recover) {
+        if matches!(wish, Wish::Open(_) | Wish::Send { .. } | Wish::Recover) {
             self.blocked = None;
         }
         self.queue.push_back(Queued { ticket, wish });
@@ -151,16 +155,22 @@ impl Machine {
             (Wish::Resolve(_), None) if !self.met_trouble => {
                 Err(Error::new(Code::NothingToResolve, "nothing in this session is unproven"))
             }
+            // The caller still gets its handle, to resolve the session with.
+            (Wish::Open(changes), Some(error)) if error.code() == Code::ReconciliationRequired => {
+                self.change_settings(&changes);
+                Err(error)
+            }
             (_, Some(error)) => Err(error),
             (Wish::Recover | Wish::Resolve(_), None) => Ok(Reply::Done),
             (Wish::Send { prompt, .. }, None) if self.state.has_open_work() => {
                 self.send_during_turn(&prompt)
             }
-            (Wish::Open, None) if self.state.has_open_work() => Ok(Reply::Done),
-            (Wish::Open, None) => {
-                if !self.connect(self.state.settings.for_host().clone()) {
-                    return Some(Queued { ticket, wish: Wish::Open });
+            (Wish::Open(changes), None) => {
+                let wanted = self.state.settings.with(&changes).for_host().clone();
+                if !self.state.has_open_work() && !self.connect(wanted) {
+                    return Some(Queued { ticket, wish: Wish::Open(changes) });
                 }
+                self.change_settings(&changes);
                 Ok(Reply::Done)
             }
             (Wish::Send { turn, prompt, changes }, None) => {
