@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use collab_core::{Error, SessionId, store::Store};
+use collab_core::{
+    Error, SessionId,
+    store::{Store, StreamState},
+};
 
 use super::route::WATCH_INTERVAL;
 use crate::{
@@ -30,6 +33,7 @@ impl Events {
         loop {
             match self.already_seen().await? {
                 None if self.reader.look().await? => {}
+                None if self.is_unknown().await? => return Err(journal::unknown(self.session)),
                 entry => return Ok(entry),
             }
         }
@@ -46,6 +50,10 @@ impl Events {
             }
             self.reader.wait(WATCH_INTERVAL).await?;
         }
+    }
+
+    async fn is_unknown(&self) -> Result<bool, Error> {
+        Ok(matches!(self.store.state(&journal::stream(self.session)).await?, StreamState::Absent))
     }
 
     /// The next event, unless the last look at the store reached the end.

@@ -9,7 +9,7 @@ mod writer;
 
 use collab_core::{SessionId, store::StreamName};
 
-pub(crate) use reader::{Loaded, Read, Reader, load, verify};
+pub(crate) use reader::{Loaded, Read, Reader, load, unknown, verify};
 pub(crate) use record::Record;
 pub(crate) use state::{Delivery, State, Verdict};
 pub(crate) use writer::Writer;

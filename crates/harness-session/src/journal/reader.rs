@@ -101,9 +101,11 @@ async fn fold(store: &dyn Store, session: SessionId, mut cursor: Cursor) -> Resu
             writer.passed(&stored);
         }
     }
-    let unknown =
-        || Error::new(Code::UnknownSession, format!("the store has no session {session}"));
-    Ok(Loaded { state: state.ok_or_else(unknown)?, writer })
+    Ok(Loaded { state: state.ok_or_else(|| unknown(session))?, writer })
+}
+
+pub(crate) fn unknown(session: SessionId) -> Error {
+    Error::new(Code::UnknownSession, format!("the store has no session {session}"))
 }
 
 fn named(session: SessionId, error: StoreError) -> Error {
