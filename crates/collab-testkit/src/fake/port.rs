@@ -75,6 +75,17 @@ impl Host for FakeHost {
         Ok(all.into_iter().take(limit).map(|(id, saved)| describe(id, saved)).collect())
     }
 
+    async fn set_archived(&self, native_id: &str, archived: bool) -> Result<(), Error> {
+        self.require(Feature::Archive)?;
+        let mut state = self.world.state();
+        state.saved(native_id)?;
+        state
+            .conversations
+            .entry(native_id.to_owned())
+            .and_modify(|saved| saved.archived = archived);
+        Ok(())
+    }
+
     async fn models(&self) -> Result<Vec<Model>, Error> {
         self.require(Feature::ListModels)?;
         let model = |id: &str| {
@@ -96,6 +107,7 @@ impl FakeHost {
 fn describe(native_id: &str, saved: &Saved) -> Conversation {
     let mut conversation = Conversation::default();
     (conversation.native_id, conversation.cwd) = (native_id.to_owned(), Some(saved.cwd.clone()));
+    conversation.archived = saved.archived;
     conversation
 }
 

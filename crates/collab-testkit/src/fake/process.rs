@@ -79,7 +79,13 @@ impl Process {
                     let message = format!("another fake process holds conversation {id}");
                     return Err(Error::new(Code::ConversationInUse, message));
                 }
-                state.saved(id).map(|_| id.clone())?
+                if state.saved(id)?.archived {
+                    return Err(Error::new(
+                        Code::ConversationArchived,
+                        format!("conversation {id} is archived"),
+                    ));
+                }
+                id.clone()
             }
             Start::Fork { parent, .. } => {
                 let (id, copy) = (new_id(), state.saved(parent)?.clone());
@@ -190,7 +196,12 @@ impl Process {
         }
         let mut state = world.state();
         let (written, memory) = (state.next_serial(), state.memory);
-        let new = || Saved { cwd: self.launch.cwd.clone(), written, prompts: VecDeque::new() };
+        let new = || Saved {
+            cwd: self.launch.cwd.clone(),
+            written,
+            archived: false,
+            prompts: VecDeque::new(),
+        };
         let saved = state.conversations.entry(self.native_id().to_owned()).or_insert_with(new);
         saved.written = written;
         push_within(

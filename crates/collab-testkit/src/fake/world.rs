@@ -38,6 +38,7 @@ pub(super) struct State {
 pub(super) struct Saved {
     pub(super) cwd: PathBuf,
     pub(super) written: u64,
+    pub(super) archived: bool,
     pub(super) prompts: VecDeque<Said>,
 }
 

@@ -27,6 +27,7 @@ mod bare {
             OutputSchema,
             InterpretedPrompts,
             Inspect,
+            Archive,
             ListModels,
         ];
         Stage::fake(lacking.into_iter().fold(FakeHost::new(), FakeHost::without))

@@ -41,7 +41,7 @@ pub async fn a_fork_has_the_history_and_goes_its_own_way(stage: &Stage) {
     assert!(!context(stage, &parent, "again").await.contains("@@say branch"));
 }
 
-/// The host's files show a conversation without a process, and another session can go on with it.
+/// The host's files show a conversation without a process, and another session can go on with it unless it is archived.
 pub async fn a_conversation_is_listed_inspected_and_adopted(stage: &Stage) {
     let first = stage.open().await;
     say(&first, "elsewhere").await;
@@ -56,8 +56,13 @@ pub async fn a_conversation_is_listed_inspected_and_adopted(stage: &Stage) {
         let unknown = stage.host.inspect("00000000-0000-4000-8000-000000000000").await;
         assert_eq!(unknown.unwrap_err().code(), Code::UnknownConversation);
     }
+    let adopt = || stage.open_from(stage.builder().adopt(&id).cwd(stage.project()));
+    if stage.given(Feature::Archive, stage.host.set_archived(&id, true).await).is_some() {
+        assert_eq!(adopt().await.unwrap_err().code(), Code::ConversationArchived);
+        stage.host.set_archived(&id, false).await.unwrap();
+    }
     stage.assert_nothing_runs();
 
-    let adopted = stage.open_from(stage.builder().adopt(&id).cwd(stage.project())).await;
+    let adopted = adopt().await;
     assert!(context(stage, &adopted.unwrap(), "here").await.contains("@@say elsewhere"));
 }
