@@ -1,0 +1,123 @@
+//! The embedder's hook is asked when a call arrives, and again right before the host is touched.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use collab_core::{Code, SessionId};
+use collab_testkit::Method;
+use harness_session::{Action, Admission, Decision, Ending, Phase};
+
+use crate::support::*;
+
+/// Refuses the `nth` time that it is asked about such an action.
+fn refusing(nth: usize, which: fn(Action<'_>) -> bool) -> impl Admission {
+    let asked = AtomicUsize::new(0);
+    move |_: SessionId, action: Action<'_>| {
+        let refused = which(action) && asked.fetch_add(1, Ordering::Relaxed) + 1 == nth;
+        if refused { Err("over budget".to_owned()) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn a_refused_open_or_resume_starts_no_host() {
+    play(async |scene| {
+        let earlier = scene.open().await;
+        say(&earlier, "saved").await;
+        earlier.close().await.unwrap();
+        for nth in [1, 2] {
+            let open =
+                scene.builder().admission(refusing(nth, |action| matches!(action, Action::Open)));
+            assert_eq!(refusal(open.open().await), Code::NotAdmitted);
+            let resume =
+                scene.builder().admission(refusing(nth, |action| matches!(action, Action::Resume)));
+            assert_eq!(refusal(resume.resume(earlier.id()).open().await), Code::NotAdmitted);
+        }
+        assert_eq!(scene.host.count(Method::Start), 1);
+    });
+}
+
+#[test]
+fn a_send_that_is_refused_on_arrival_leaves_no_record() {
+    play(async |scene| {
+        let hook = refusing(1, |action| matches!(action, Action::Send(_)));
+        let session = scene.builder().admission(hook).open().await.unwrap();
+        let refused = session.send("hello").await.unwrap_err();
+        assert!(refused.code() == Code::NotAdmitted && refused.message().contains("over budget"));
+        assert_eq!(count(&session, "turn_started").await, 0);
+    });
+}
+
+#[test]
+fn a_send_that_is_refused_before_dispatch_fails_its_turn_and_leaves_the_session_idle() {
+    play(async |scene| {
+        let hook = refusing(2, |action| matches!(action, Action::Send(_)));
+        let session = scene.builder().admission(hook).open().await.unwrap();
+        let outcome = session.send("hello").await.unwrap().outcome().await.unwrap();
+        assert!(outcome.error.unwrap().message.contains("over budget"));
+        assert_eq!((phase(&session).await, scene.host.count(Method::Send)), (Phase::Idle, 0));
+    });
+}
+
+#[test]
+fn an_answer_that_is_refused_on_arrival_leaves_the_review_waiting() {
+    play(async |scene| {
+        let hook = refusing(1, |action| matches!(action, Action::Answer(..)));
+        let session = scene.builder().admission(hook).open().await.unwrap();
+        let (turn, review) = ask(&session).await;
+        assert_eq!(refusal(session.answer(&review, Decision::Accept).await), Code::NotAdmitted);
+        session.answer(&review, Decision::Decline(None)).await.unwrap();
+        assert_eq!(turn.outcome().await.unwrap().text(), "ran: declined");
+    });
+}
+
+#[test]
+fn an_answer_that_fails_its_recheck_stops_the_tree() {
+    play(async |scene| {
+        let hook = refusing(2, |action| matches!(action, Action::Answer(..)));
+        let session = scene.builder().admission(hook).open().await.unwrap();
+        let (turn, review) = ask(&session).await;
+        assert!(!session.answer(&review, Decision::Accept).await.unwrap().delivered);
+        assert_eq!(turn.outcome().await.unwrap().ending, Ending::Lost);
+        assert_eq!((scene.host.count(Method::Answer), scene.host.count(Method::Stop)), (0, 1));
+    });
+}
+
+struct Slow;
+
+#[async_trait]
+impl Admission for Slow {
+    async fn admit(&self, _: SessionId, _: Action<'_>) -> Result<(), String> {
+        tokio::time::sleep(seconds(1)).await;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_lease_that_passes_on_while_the_hook_thinks_keeps_the_prompt_back() {
+    play(async |scene| {
+        let session =
+            scene.builder().lease_time(seconds(600)).admission(Slow).open().await.unwrap();
+        let thief = async {
+            while count(&session, "turn_started").await == 0 {
+                settle().await;
+            }
+            scene.steal_lease(session.id()).await;
+        };
+        assert_eq!(refusal(tokio::join!(session.send("hello"), thief).0), Code::LeaseLost);
+        assert_eq!((scene.host.count(Method::Send), scene.host.running()), (0, 0));
+    });
+}
+
+#[test]
+fn a_detached_sessions_hook_is_its_workers() {
+    play(async |scene| {
+        let hook = || refusing(1, |action| matches!(action, Action::Send(_)));
+        let misplaced = scene.builder().admission(hook()).detach(scene.workers.clone()).await;
+        assert_eq!(refusal(misplaced), Code::InvalidArgument);
+
+        let workers = Workers::new(worker(&scene.host, &scene.store).admission(hook()));
+        let session = scene.builder().detach(workers).await.unwrap();
+        assert_eq!(refusal(session.send("hello").await), Code::NotAdmitted);
+        say(&session, "admitted").await;
+    });
+}

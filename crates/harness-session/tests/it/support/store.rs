@@ -1,0 +1,143 @@
+//! A store in memory that workers may share, and that fails on demand.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use collab_core::store::{
+    Commit, Holding, Lease, Listed, Memory, Page, Reach, Record, Store, StoreError, StreamName,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct TestStore {
+    memory: Memory,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    trap: Option<(&'static str, Mishap)>,
+    unreachable: bool,
+    records_read: usize,
+    unsynced: Vec<Record>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Mishap {
+    Refused,
+    LandedUnconfirmed,
+    LostUnconfirmed,
+}
+
+fn mentions(record: &Record, text: &str) -> bool {
+    String::from_utf8_lossy(record.bytes()).contains(text)
+}
+
+impl TestStore {
+    /// Disturbs the next commit that has this text in a record.
+    pub(crate) fn trap(&self, text: &'static str, mishap: Mishap) {
+        self.state.lock().unwrap().trap = Some((text, mishap));
+    }
+
+    pub(crate) fn is_armed(&self) -> bool {
+        self.state.lock().unwrap().trap.is_some()
+    }
+
+    pub(crate) fn fail_renewals(&self, fail: bool) {
+        self.state.lock().unwrap().unreachable = fail;
+    }
+
+    pub(crate) fn take_records_read(&self) -> usize {
+        std::mem::take(&mut self.state.lock().unwrap().records_read)
+    }
+
+    /// Whether a record with this text was in a commit that did not wait for the disk.
+    pub(crate) fn left_unsynced(&self, text: &str) -> bool {
+        self.state.lock().unwrap().unsynced.iter().any(|record| mentions(record, text))
+    }
+}
+
+#[async_trait]
+impl Store for TestStore {
+    fn reach(&self) -> Reach {
+        Reach::Machine
+    }
+
+    async fn commit(&self, commit: &Commit) -> Result<(), StoreError> {
+        // As in a real store, other tasks run between a caller's read and its commit.
+        tokio::task::yield_now().await;
+        let records = || commit.appends().iter().flat_map(|append| append.records());
+        let trap = {
+            let mut state = self.state.lock().unwrap();
+            state.unsynced.extend(records().filter(|_| !commit.is_synced()).cloned());
+            state.trap.take_if(|(text, _)| records().any(|record| mentions(record, text)))
+        };
+        let unknown = Err(StoreError::Unknown("the line dropped".into()));
+        match trap.map(|(_, mishap)| mishap) {
+            None => self.memory.commit(commit).await,
+            Some(Mishap::Refused) => Err(StoreError::Unavailable("the disk is full".into())),
+            Some(Mishap::LandedUnconfirmed) => self.memory.commit(commit).await.and(unknown),
+            Some(Mishap::LostUnconfirmed) => unknown,
+        }
+    }
+
+    async fn read(
+        &self,
+        stream: &StreamName,
+        after: u64,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
+        let page = self.memory.read(stream, after, limit).await?;
+        self.state.lock().unwrap().records_read += page.records().len();
+        Ok(page)
+    }
+
+    async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
+        self.memory.changed(stream, seen).await
+    }
+
+    async fn newest(
+        &self,
+        kind: &str,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, StoreError> {
+        self.memory.newest(kind, before, limit).await
+    }
+
+    async fn names(
+        &self,
+        prefix: &str,
+        after: Option<&StreamName>,
+        limit: usize,
+    ) -> Result<Vec<StreamName>, StoreError> {
+        self.memory.names(prefix, after, limit).await
+    }
+
+    async fn key(&self, key: &str) -> Result<Option<String>, StoreError> {
+        self.memory.key(key).await
+    }
+
+    async fn acquire(
+        &self,
+        name: &StreamName,
+        holder: &str,
+        time: Duration,
+        dead: Option<u64>,
+    ) -> Result<Lease, StoreError> {
+        self.memory.acquire(name, holder, time, dead).await
+    }
+
+    async fn renew(&self, lease: &Lease, time: Duration) -> Result<(), StoreError> {
+        if self.state.lock().unwrap().unreachable {
+            return Err(StoreError::Unavailable("the store is out of reach".into()));
+        }
+        self.memory.renew(lease, time).await
+    }
+
+    async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
+        self.memory.holding(name).await
+    }
+}
