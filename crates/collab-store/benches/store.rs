@@ -14,7 +14,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// About the size of a session's usual record.
 const RECORD: [u8; 200] = [b'x'; 200];
-const STAMPS: u64 = 200;
+const STAMPS: u64 = 100;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {

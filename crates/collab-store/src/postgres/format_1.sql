@@ -113,8 +113,39 @@ CREATE FUNCTION collab.commit(
     r_checkpoint boolean[], r_bytes bytea[],
     k_commit int[], k_key text[], k_value text[]
 ) RETURNS TABLE (refused_commit int, reason text, subject text) LANGUAGE plpgsql AS $$
-DECLARE refused int[] := '{}';
+DECLARE
+    refused int[] := '{}';
+    nothing text; -- Assigning a call's result spares the query that PERFORM would run.
 BEGIN
+    -- A worker's usual commit, a few records on one stream, in two statements. Whatever this does not
+    -- accept is judged below.
+    IF cardinality(a_name) = 1 AND a_old_position[1] > 0 AND NOT a_removes[1]
+        AND cardinality(r_bytes) BETWEEN 1 AND 8 AND cardinality(k_key) = 0
+        AND cardinality(f_name) <= 1 AND f_releases[1] IS NOT true
+    THEN
+        nothing := pg_advisory_xact_lock(1131176290, least(collab.slot(a_name[1]), collab.slot(f_name[1])));
+        nothing := pg_advisory_xact_lock(1131176290, greatest(collab.slot(a_name[1]), collab.slot(f_name[1])));
+        UPDATE collab.streams s
+        SET position = a_position[1], digest = a_digest[1], checkpoint = greatest(s.checkpoint, a_checkpoint[1])
+        WHERE s.name = a_name[1] AND s.position = a_old_position[1] AND s.digest = a_old_digest[1]
+            AND NOT s.removed
+            AND (SELECT greatest(oldest_reader, oldest_writer) FROM collab.format) <= program
+            AND f_fence[1] IS NOT DISTINCT FROM
+                (SELECT l.fence FROM collab.leases l WHERE l.name = f_name[1] AND l.holder IS NOT NULL)
+            AND NOT EXISTS
+                (SELECT FROM collab.records r WHERE r.stream = a_name[1] AND r.position > a_old_position[1]);
+        IF FOUND THEN
+            FOR i IN 1..cardinality(r_bytes) LOOP
+                INSERT INTO collab.records
+                VALUES (r_stream[i], r_position[i], r_digest[i], r_previous[i], r_checkpoint[i], r_bytes[i]);
+            END LOOP;
+            IF NOT pg_try_advisory_xact_lock(1131176291, collab.slot(a_name[1])) THEN
+                nothing := pg_notify(collab.channel(a_name[1]), a_name[1]);
+            END IF;
+            RETURN;
+        END IF;
+    END IF;
+
     PERFORM collab.admits_writer(program);
     -- In one order, so that batches cannot deadlock.
     PERFORM pg_advisory_xact_lock(1131176290, collab.slot(n))
@@ -129,11 +160,12 @@ BEGIN
         RETURN NEXT;
     END LOOP;
 
+    -- Not EXISTS, which a plan made for a small table would answer by hashing all of it.
     FOR refused_commit, reason, subject IN
         SELECT * FROM (
             SELECT a.commit, CASE
                 WHEN s.removed THEN 'removed'
-                WHEN s.name IS NULL AND EXISTS (SELECT FROM collab.records r WHERE r.stream = a.name)
+                WHEN s.name IS NULL AND (SELECT true FROM collab.records r WHERE r.stream = a.name LIMIT 1)
                     THEN 'headless'
                 WHEN coalesce(s.position, 0) <> a.position OR s.digest <> a.digest THEN 'conflict'
                 WHEN NOT a.removes AND EXISTS

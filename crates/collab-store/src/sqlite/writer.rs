@@ -59,6 +59,8 @@ fn run(files: &Files, bells: &Bells, mut jobs: mpsc::Receiver<Job>) {
 struct Turn(File);
 
 fn take_turn(files: &Files) -> io::Result<Turn> {
+    // SQLite would go on committing to a file that has been deleted.
+    std::fs::metadata(&files.database)?;
     let folder = File::open(&files.waiters)
         .or_else(|_| create_folder(&files.waiters).and_then(|()| File::open(&files.waiters)))?;
     loop {

@@ -83,6 +83,15 @@ async fn a_path_that_cannot_hold_a_file_is_explained() {
 }
 
 #[tokio::test]
+async fn a_deleted_store_takes_no_commit_and_does_not_come_back() {
+    let (store, folder) = fresh().await.unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    let outcome = store.commit(&appending(&name("a"), Head::EMPTY, "lost")).await;
+    assert_unavailable(outcome, "No such file");
+    assert!(!folder.path().exists());
+}
+
+#[tokio::test]
 async fn a_user_who_may_only_read_can_read() {
     if let Some(path) = as_child() {
         if Uid::effective().is_root() {

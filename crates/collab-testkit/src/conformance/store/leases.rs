@@ -12,7 +12,10 @@ const HOUR: Duration = Duration::from_secs(3600);
 async fn assert_lost(store: &dyn Store, lease: &Lease) {
     let lost = Err(StoreError::LeaseLost(lease.name().clone()));
     assert_eq!(store.renew(lease, HOUR).await, lost);
-    assert_eq!(store.commit(appending(&name("late"), Head::EMPTY, "x").fence(lease)).await, lost);
+    let late = name(format!("late-{}", lease.fence()));
+    assert_eq!(store.commit(appending(&late, Head::EMPTY, "x").fence(lease)).await, lost);
+    let head = append(store, &late, Head::EMPTY, "one").await;
+    assert_eq!(store.commit(appending(&late, head, "x").fence(lease)).await, lost);
     assert_eq!(store.commit(Commit::new().release(lease)).await, lost);
 }
 
