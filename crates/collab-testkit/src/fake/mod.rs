@@ -6,6 +6,7 @@ mod process;
 mod script;
 mod world;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,6 +56,7 @@ pub struct FakeHost {
     world: Arc<World>,
     lacks: Vec<Feature>,
     home: Option<PathBuf>,
+    variables: BTreeMap<String, String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -86,6 +88,13 @@ impl FakeHost {
     #[must_use]
     pub fn home(mut self, home: impl Into<PathBuf>) -> Self {
         self.home = Some(home.into());
+        self
+    }
+
+    /// Declares a variable, as a real host's `env` does: a session needs its name again at every resume.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.insert(name.into(), value.into());
         self
     }
 

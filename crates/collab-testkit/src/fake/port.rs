@@ -1,6 +1,7 @@
 //! The fake host as a session meets it.
 
 use std::cmp::Reverse;
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,7 +30,12 @@ impl Host for FakeHost {
         let mut profile = Profile::default();
         (profile.host, profile.binary) = (NAME.to_owned(), NAME.into());
         profile.home.clone_from(&self.home);
+        profile.variables = self.variables.keys().cloned().collect();
         Ok(profile)
+    }
+
+    fn variables(&self) -> Vec<(OsString, OsString)> {
+        self.variables.iter().map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     fn supports(&self, feature: Feature) -> bool {

@@ -1,6 +1,7 @@
 //! The testkit's own tests.
 
 mod directives;
+mod fake;
 mod headless;
 mod host_conformance;
 mod install;

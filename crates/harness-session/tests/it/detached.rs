@@ -246,6 +246,22 @@ fn a_worker_whose_host_has_another_home_is_a_profile_mismatch() {
     });
 }
 
+#[test]
+fn the_profile_keeps_a_variables_name_and_never_its_value() {
+    play(async |scene| {
+        let host = scene.host.clone().env("TOKEN", "hunter2");
+        let session = scene.builder_on(host.clone()).open().await.unwrap();
+        session.close().await.unwrap();
+        let refused = scene.builder().resume(session.id()).open().await.unwrap_err();
+        assert!(refused.code() == Code::ProfileMismatch && refused.message().contains("TOKEN"));
+
+        let resumed =
+            scene.builder_on(host.env("MORE", "hunter2")).resume(session.id()).open().await;
+        assert_eq!(resumed.unwrap().status().await.unwrap().profile.variables.len(), 2);
+        assert!(!json!(scene.records(session.id()).await).to_string().contains("hunter2"));
+    });
+}
+
 struct Broken;
 
 #[async_trait]
