@@ -8,6 +8,8 @@ mod diagnose;
 mod files;
 mod launch;
 mod link;
+#[cfg(test)]
+mod mangle;
 mod permission;
 mod review;
 mod wire;

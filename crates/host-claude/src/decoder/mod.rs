@@ -3,6 +3,8 @@
 mod activity;
 pub(crate) mod outcome;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::collections::{BTreeSet, HashMap};

@@ -24,6 +24,8 @@ pub(super) struct Turns {
     ours: Vec<TurnId>,
     /// The turn that the host began by itself.
     hosts: Option<TurnId>,
+    /// The steers that the running turn took in. The result of a turn of the host's names only them.
+    absorbed: Vec<TurnId>,
     latest: Option<TurnId>,
     /// The id of the last result, by which a repeat is known.
     last_result: String,
@@ -65,6 +67,7 @@ impl Turns {
         for id in ids.iter().filter_map(|id| id.parse().ok()) {
             let Some(sent) = self.waiting.remove(&id) else { continue };
             if sent == Sent::Steer && self.running().is_some() {
+                self.absorbed.push(id);
                 steps.push(Step::Emit(HostEvent::SteerSettled(id, SteerFate::Absorbed)));
                 continue;
             }
@@ -115,7 +118,12 @@ impl Turns {
         let named: Vec<TurnId> =
             result.user_message_uuids.iter().filter_map(|id| id.parse().ok()).collect();
         let mut ended: Vec<_> = self.ours.extract_if(.., |id| named.contains(id)).collect();
-        ended.splice(..0, self.hosts.take());
+        if named.is_empty()
+            || !ended.is_empty()
+            || self.absorbed.iter().any(|id| named.contains(id))
+        {
+            ended.splice(..0, self.hosts.take());
+        }
 
         let Some(last) = ended.pop() else {
             if named.is_empty() && result.is_error && !self.ours.is_empty() {
@@ -124,6 +132,7 @@ impl Turns {
             return false;
         };
         self.unclaimed = None;
+        self.absorbed.clear();
         let outcome = mem::take(&mut self.clues).outcome(result);
         for id in ended {
             // What the turns used together is counted once.

@@ -102,8 +102,7 @@ impl Turn {
     }
 
     fn continues_with(&self, link: &Link) -> bool {
-        let parent = link.parent_uuid.as_ref().or(link.logical_parent_uuid.as_ref());
-        parent.is_some_and(|parent| self.members.contains(parent))
+        link.parent().is_some_and(|parent| self.members.contains(parent))
             && (link.r#type != "user"
                 || link.source_tool_assistant_uuid.is_some()
                 || self.is_restart(link)
@@ -120,7 +119,7 @@ impl Turn {
                 self.offsets.push(offset);
                 self.continued |= self.is_restart(link);
                 let children = recent.iter().rev().filter(|(child, _)| {
-                    child.parent_uuid.as_ref() == Some(&link.uuid) && self.continues_with(child)
+                    child.parent() == Some(&link.uuid) && self.continues_with(child)
                 });
                 joining.extend(children.map(|(child, offset)| (child, *offset)));
             }

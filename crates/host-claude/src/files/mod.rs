@@ -6,6 +6,8 @@ mod job;
 mod owner;
 mod rows;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::{

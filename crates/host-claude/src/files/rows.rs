@@ -54,6 +54,8 @@ tolerant! {
         is_compact_summary: bool,
         interrupted_by_cancel: bool,
         tool_ends_turn: bool,
+        /// `harness` on a row that the host wrote in the user's name.
+        row_source: String,
         is_api_error_message: bool,
         api_error_status: Option<u64>,
         error: String,
@@ -77,6 +79,12 @@ tolerant! {
 
     struct Author {
         model: Option<String>,
+    }
+}
+
+impl Link {
+    pub(super) fn parent(&self) -> Option<&String> {
+        self.parent_uuid.as_ref().or(self.logical_parent_uuid.as_ref())
     }
 }
 

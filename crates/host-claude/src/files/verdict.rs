@@ -67,12 +67,16 @@ impl Verdict {
 
     fn user(&mut self, row: Body) {
         self.end = None;
+        let text = row.message.content.into_text();
+        // After a cancelled review, the marker has no flag.
+        let is_marker =
+            row.row_source == "harness" && text.starts_with("[Request interrupted by user");
         if row.tool_ends_turn {
             self.end = Some(End::Completed);
-        } else if row.interrupted_by_cancel {
+        } else if row.interrupted_by_cancel || is_marker {
             self.end = Some(End::Interrupted);
         } else {
-            self.command_output(&row.message.content.into_text());
+            self.command_output(&text);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Drives one connection without a session, so that a test sees every event.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
 use collab_core::{Error, TurnId};
 use collab_testkit::{HANG_GUARD, Sealed};
@@ -10,7 +10,10 @@ use harness_session::{
 };
 use host_claude::Claude;
 use proc_group::Grace;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 
 pub(crate) fn claude(sealed: &Sealed) -> Claude {
     Claude::new().env_clear().envs(sealed.env())
@@ -153,6 +156,26 @@ impl Driver {
         self.connection.history(&[turn]).await.unwrap().remove(0)
     }
 
+    /// The outcome in the transcript, whose last rows may trail the result.
+    pub(crate) async fn ended(&self, turn: TurnId) -> Outcome {
+        let reading = async {
+            loop {
+                if let Recorded::Ended(outcome) = self.recorded(turn).await {
+                    return *outcome;
+                }
+                sleep(std::time::Duration::from_millis(20)).await;
+            }
+        };
+        timeout(HANG_GUARD, reading).await.expect("the transcript shows no end")
+    }
+
+    /// Starts a turn that stays in the middle of its text until the model releases `gate`.
+    pub(crate) async fn hold(&mut self, gate: &str) -> TurnId {
+        let turn = self.send(format!("@@hold {gate}")).await;
+        self.until_activity(|activity| *activity == Activity::Text("holding ".into())).await;
+        turn
+    }
+
     /// Lets the host end by itself, and gives the conversation's id.
     pub(crate) async fn close(self) -> String {
         assert!(self.connection.stop(Grace::default().stdin(HANG_GUARD)).await.stopped());
@@ -175,4 +198,22 @@ impl Drop for Driver {
 /// Whether a sealed process has exactly this command line.
 pub(crate) fn runs(sealed: &Sealed, command: &str) -> bool {
     sealed.processes().iter().any(|process| process.command() == command)
+}
+
+pub(crate) fn write_settings(sealed: &Sealed, settings: &serde_json::Value) {
+    fs::create_dir_all(sealed.project().join(".claude")).unwrap();
+    fs::write(sealed.project().join(".claude/settings.json"), settings.to_string()).unwrap();
+}
+
+/// The newest request to the model.
+pub(crate) fn last_body(sealed: &Sealed) -> String {
+    sealed.model().requests().last().unwrap().body().unwrap().to_owned()
+}
+
+/// The text of all transcripts.
+pub(crate) fn transcripts(sealed: &Sealed) -> String {
+    let entries =
+        |folder| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let files = entries(sealed.home().join(".claude/projects")).flat_map(entries);
+    files.filter_map(|file| fs::read_to_string(file).ok()).collect()
 }

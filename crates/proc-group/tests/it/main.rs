@@ -11,6 +11,7 @@ mod bystanders;
 mod capture;
 mod detached;
 mod escapes;
+mod foreign;
 mod identity;
 mod leaks;
 mod observed;
