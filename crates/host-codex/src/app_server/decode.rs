@@ -51,7 +51,7 @@ pub(super) fn decode(line: Vec<u8>) -> Option<Message> {
     if line.trim().is_empty() {
         return None;
     }
-    Some(message(&line).unwrap_or_else(|| Message::Unreadable(line)))
+    Some(message(&line).unwrap_or(Message::Unreadable(line)))
 }
 
 fn message(line: &str) -> Option<Message> {
