@@ -7,6 +7,7 @@ mod hosts;
 #[path = "../../crates/collab-testkit/src/install.rs"]
 #[expect(unreachable_pub, reason = "the items are public in the testkit")]
 mod install;
+mod simulate;
 mod test;
 mod workspace;
 
@@ -19,6 +20,8 @@ usage: cargo xtask TASK
 
   test                     install the pinned hosts, then run every lint and test
   demo                     show both real hosts at work, with no account
+  simulate [--schedules N] [--seed S]
+                           crash simulated sessions, in N schedules (1000000) from seed S (0)
   bench [NAME [ARG...]]    run all benchmarks, or one
   hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
                            run the real-host tests on other versions of the hosts";
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         }
         ["test"] => test::run(),
         ["demo"] => demo::run(),
+        ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
         ["hosts", rest @ ..] => hosts::run(rest),
         _ => {
