@@ -113,7 +113,10 @@ impl World {
                 None => self.begin_turn(tree),
             },
             Move::Emit => self.emit(tree),
-            Move::Save => self.save(tree, 1),
+            Move::Save => {
+                let rows = usize::from(self.one_in(8));
+                self.save(tree, rows);
+            }
         }
     }
 
@@ -168,7 +171,7 @@ impl World {
     }
 
     fn set_to_work(&mut self, tree: usize, turn: TurnId, is_own_idea: bool) {
-        let steps_left = if self.is_calm { 0 } else { self.dice.usize(..5) };
+        let steps_left = if self.is_calm { 0 } else { self.dice.usize(..7) };
         let work = Work { turn, steps_left, is_own_idea, is_interrupted: false, awaited: None };
         self.agent.trees[tree].work = Some(work);
     }

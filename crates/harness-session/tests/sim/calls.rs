@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use collab_core::{Class, Code, Error, TurnId};
-use harness_session::{Decision, Event, Outcome, Phase, Prompt, Review, Session, Turn};
+use harness_session::{
+    Catalog, Decision, Event, Outcome, Phase, Prompt, Review, Session, Settings, Turn,
+};
+use proc_group::StopReport;
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -103,10 +106,10 @@ impl Process {
                 self.follow(turn, &text, attentive).await?;
             }
             Call::Send { key: None, attentive } => {
-                let text = format!("prompt {number}");
-                let turn =
-                    session.send(&*text).await.inspect_err(|error| self.refused(&text, error))?;
-                self.follow(turn, &text, attentive).await?;
+                self.send(session, number, Settings::new(), attentive).await?
+            }
+            Call::SendWithModel => {
+                self.send(session, number, Settings::new().model(number.to_string()), true).await?
             }
             Call::Steer => {
                 let text = format!("steer {number}");
@@ -130,12 +133,39 @@ impl Process {
                 let decision = if accept { Decision::Accept } else { Decision::Decline(None) };
                 self.answer(session, &review, decision).await?;
             }
-            Call::Stop => drop(session.stop().await?),
-            Call::Close => drop(session.close().await?),
+            Call::Stop => self.stop(session.stop()).await?,
+            Call::Close => self.stop(session.close()).await?,
             Call::Recover => session.recover().await?,
             Call::Resolve => session.resolve("I looked").await?,
             Call::Watch => unreachable!("a watcher needs no handle"),
         }
+        Ok(())
+    }
+
+    async fn send(
+        &self,
+        session: &Session,
+        number: usize,
+        changes: Settings,
+        attentive: bool,
+    ) -> Result<(), Error> {
+        let text = format!("prompt {number}");
+        let turn = session
+            .send_with(&*text, changes)
+            .await
+            .inspect_err(|error| self.refused(&text, error))?;
+        self.follow(turn, &text, attentive).await.map(drop)
+    }
+
+    async fn stop(
+        &self,
+        stop: impl Future<Output = Result<StopReport, Error>>,
+    ) -> Result<(), Error> {
+        let host = self.world().live_host();
+        let is_proven = stop.await?.stopped();
+        let mut world = self.world();
+        let lives_on = host.is_some() && world.live_host() == host;
+        world.require(!(is_proven && lives_on), "a stop counts as proven, and the host lives on");
         Ok(())
     }
 
@@ -211,7 +241,7 @@ impl Process {
 
     async fn watch(&self) -> Result<(), Error> {
         let id = self.world().ledger.session();
-        let (mut events, mut seen) = (harness_session::Catalog::new(self.clone()).events(id, 0), 0);
+        let (mut events, mut seen) = (Catalog::new(self.clone()).events(id, 0), 0);
         while let Some(entry) = events.follow().await? {
             self.world().check_published(&entry, seen, |_| true);
             seen = entry.seq;

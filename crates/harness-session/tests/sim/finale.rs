@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use collab_core::{Code, Error};
-use harness_session::{Decision, Event, Session, Settings};
+use collab_core::{Code, Error, store::StreamName};
+use harness_session::{Decision, Event, Session, Settings, Tenure};
 use tokio::time::sleep;
 
-use crate::{schedule::Point, world::Process};
+use crate::{disk::at_once, schedule::Point, world::Process};
 
 const LAST_PROMPT: &str = "the last prompt";
 
@@ -111,9 +111,9 @@ impl Process {
 
     fn has_live_holder(&self) -> bool {
         let world = self.world();
-        let journal = collab_core::store::StreamName::new("session", world.ledger.session());
-        let holder = harness_session::Tenure::holder(&world.disk.memory, &journal);
-        matches!(crate::disk::at_once(holder), Ok(Some(_)))
+        let journal = StreamName::new("session", world.ledger.session());
+        let holder = Tenure::holder(&world.disk.memory, &journal);
+        matches!(at_once(holder), Ok(Some(_)))
     }
 
     async fn wait_for_quiet(&self) {

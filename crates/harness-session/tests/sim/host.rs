@@ -79,7 +79,7 @@ impl Host for Process {
     }
 
     fn supports(&self, feature: Feature) -> bool {
-        matches!(feature, Feature::Persistence | Feature::Steer)
+        matches!(feature, Feature::Persistence | Feature::Steer | Feature::Model)
     }
 
     fn check(&self, _: &HostSettings) -> Result<(), Error> {

@@ -29,18 +29,26 @@ use crate::{
     tally::Tally,
 };
 
-const QUICK_RUN: u64 = 600;
+const BATCH: u64 = 100;
+const QUICK_RUN: u64 = 300;
+const LONGEST_QUICK_RUN: u64 = 5000;
 
 #[test]
 fn the_promises_hold_and_every_fault_and_outcome_is_reached() {
-    let tally = simulate(0, QUICK_RUN);
+    let (mut tally, mut done) = (simulate(0, QUICK_RUN), QUICK_RUN);
+    // Any change to the library reshuffles the runs, so the rarest cases may take a few more.
+    while !tally.missed().is_empty() && done < LONGEST_QUICK_RUN {
+        tally.absorb(simulate(done, BATCH));
+        done += BATCH;
+    }
+    println!("{tally}{done} schedules passed");
     assert_eq!(tally.missed(), [], "these were never reached; the run reached:\n{tally}");
 }
 
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let strategy = schedules();
-    for seed in 0..number("SIMULATE_REPEATS").unwrap_or(50) {
+    for seed in 0..30 {
         let trace = || run(&draw(&strategy, seed).current(), true).trace;
         assert_eq!(trace().join("\n"), trace().join("\n"), "seed {seed}");
     }

@@ -45,13 +45,14 @@ impl World {
         let names_it = |event: &Event| matches!(event, Event::HostStarted { tree: named, .. } if named == tree);
         let is_recorded = self.ledger.synced().any(names_it);
         self.require(is_recorded, "a host was spoken to before its tree was on disk");
-        self.require(!self.has_live_host(), "two hosts are live at once");
+        self.require(self.live_host().is_none(), "two hosts are live at once");
         let has_context = self.agent.conversations.iter().any(|rows| !rows.is_empty());
         self.require(*start != Start::New || !has_context, "a saved conversation was given up");
     }
 
-    fn has_live_host(&self) -> bool {
-        self.agent.trees.iter().any(|tree| tree.is_alive() && tree.conversation.is_some())
+    /// The tree that has a conversation open.
+    pub fn live_host(&self) -> Option<usize> {
+        self.agent.trees.iter().position(|tree| tree.is_alive() && tree.conversation.is_some())
     }
 
     /// An event is being committed, perhaps on a person's word.

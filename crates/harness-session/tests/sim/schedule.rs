@@ -48,6 +48,8 @@ pub enum Call {
         key: Option<u8>,
         attentive: bool,
     },
+    /// Sends with another model, for which the host has to be started again.
+    SendWithModel,
     Steer,
     Interrupt,
     Answer {
@@ -158,8 +160,15 @@ pub fn schedules() -> impl Strategy<Value = Schedule> {
         2 => (0..CLIENTS, call()).prop_map(|(client, call)| Step::Race(client, call)),
         3 => trap().prop_map(Step::Arm),
     ];
-    let parts =
-        (setup(), vec(trap(), 0..10), first, vec((cue(), step), 0..6), any::<u64>().no_shrink());
+    // Left to chance, few calls would meet the state that they are meant for.
+    let timely = (0..CLIENTS, 0..4).prop_map(|(client, kind)| match kind {
+        0 => (Cue::TurnOpen, Step::Call(client, Call::Steer)),
+        1 => (Cue::TurnOpen, Step::Race(client, Call::Steer)),
+        2 => (Cue::TurnOpen, Step::Call(client, Call::Interrupt)),
+        _ => (Cue::ReviewPending, Step::Race(client, Call::Answer { accept: true })),
+    });
+    let rest = vec(prop_oneof![2 => (cue(), step), 1 => timely], 0..6);
+    let parts = (setup(), vec(trap(), 0..9), first, rest, any::<u64>().no_shrink());
     parts.prop_map(|(setup, traps, first, rest, dice)| {
         let opening = traps.into_iter().map(Step::Arm).chain([first]);
         let steps = opening.map(|step| (Cue::AfterMillis(0), step)).chain(rest).collect();
@@ -207,12 +216,13 @@ fn send() -> impl Strategy<Value = Call> {
 
 fn call() -> impl Strategy<Value = Call> {
     prop_oneof![
-        4 => send(),
-        3 => Just(Call::Steer),
-        3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
-        2 => Just(Call::Interrupt),
-        5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
-    ]
+           4 => send(),
+           1 => Just(Call::SendWithModel),
+    3 => Just(Call::Steer),
+           3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
+           2 => Just(Call::Interrupt),
+           5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
+       ]
 }
 
 fn trap() -> impl Strategy<Value = Trap> {
