@@ -101,6 +101,7 @@ codes! {
     HostProtocol "host_protocol" NeedsInput "The host said something that cannot be used.";
 
     // Tasks
+    InvalidPlan "invalid_plan" Invalid "The plan file has a mistake; the message gives its line.";
     UnknownTask "unknown_task" Invalid "No task has this id.";
     TaskExists "task_exists" Invalid "A task with this id has another plan.";
     UnknownSubtask "unknown_subtask" Invalid "The subtask has had no attempt.";

@@ -12,6 +12,7 @@ use std::{
 use collab_core::{
     Code, Error,
     store::{Holding, Lease, Store, StoreError, StreamName},
+    task::{Coordinator, Party, Takeover, Task},
 };
 use proc_group::{Liveness, ProcessId};
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 #[derive(Debug)]
 pub struct Tenure {
     lease: Lease,
+    holder: String,
     time: Duration,
     lost: watch::Receiver<Option<Error>>,
     _renewal: AbortOnDropHandle<()>,
@@ -104,7 +106,21 @@ impl Tenure {
         let renewal = tokio::spawn(async move {
             report.send_replace(Some(renewal.await));
         });
-        Ok(Self { lease, time, lost, _renewal: AbortOnDropHandle::new(renewal), _token: token })
+        let _renewal = AbortOnDropHandle::new(renewal);
+        Ok(Self { lease, holder, time, lost, _renewal, _token: token })
+    }
+
+    /// [Acquires](Self::acquire) a task's lease, and makes `party` its coordinator. The tenure
+    /// renews the lease, so keep it as long as the coordinator.
+    pub async fn coordinate(
+        store: &Arc<dyn Store>,
+        task: &Task,
+        party: Party,
+        time: Duration,
+    ) -> Result<(Self, Coordinator), Error> {
+        let tenure = Self::acquire(store, task.stream(), time).await?;
+        let coordinator = task.take_over(Takeover::new(party, &tenure.holder, tenure.time)).await?;
+        Ok((tenure, coordinator))
     }
 
     /// The process that holds a lease, unless the lease has expired or the process is provably dead.

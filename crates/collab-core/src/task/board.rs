@@ -131,7 +131,7 @@ impl Board {
 }
 
 #[derive(Debug, Default)]
-struct Held {
+pub(super) struct Held {
     open: BTreeMap<AttemptId, OpenAttempt>,
     claims: ClaimIndex,
 }

@@ -83,6 +83,11 @@ impl Task {
         &self.id
     }
 
+    /// The name of its stream, and of its lease.
+    pub fn stream(&self) -> &StreamName {
+        &self.stream
+    }
+
     /// The board of its store.
     pub fn board(&self) -> &Board {
         &self.board

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -41,7 +42,8 @@ impl Fold for Record {
 }
 
 /// A recorded envelope.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "TaskEntry")]
 #[non_exhaustive]
 pub struct Entry {
     /// Its position in the task's stream. Positions rise, with gaps.

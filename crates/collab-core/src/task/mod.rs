@@ -47,6 +47,7 @@ mod rules;
 mod runner;
 mod submit;
 mod target;
+mod verify;
 
 pub use attempt::{Attempt, AttemptState, Question, Subtask};
 pub use board::{Board, OpenAttempt, Openings};
@@ -70,3 +71,4 @@ pub use record::{Record, Verdict};
 pub use runner::{Observation, ResultSource, RunResult, RunState, Runner, Snapshot};
 pub use submit::Submitted;
 pub use target::Target;
+pub use verify::verify;

@@ -66,7 +66,9 @@ fn check(kind: &str, text: &str) -> Result<(), Error> {
 }
 
 /// Names one attempt within a store.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub struct AttemptId {
     /// The task.

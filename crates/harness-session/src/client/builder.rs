@@ -196,9 +196,8 @@ impl SessionBuilder {
 
     /// Adds a detached session and its first prompt to the caller's own commit.
     ///
-    /// No worker starts by itself. Give the prompt a key and, once the commit is applied,
-    /// [`attach`](Session::attach) and send the same prompt: that starts one and returns the turn,
-    /// however often it is done.
+    /// No worker starts by itself. Once the commit is applied, [`attach`](Session::attach) and ask
+    /// for the [`staged_turn`](Session::staged_turn).
     pub async fn stage(
         &self,
         commit: &mut Commit,

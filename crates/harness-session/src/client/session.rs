@@ -105,6 +105,19 @@ impl Session {
         Ok(Turn::new(self.clone(), mark.ok_or_else(none)?))
     }
 
+    /// The turn of the prompt that was [staged](SessionBuilder::stage) with it, from its first event.
+    ///
+    /// It starts a worker if that prompt still waits, and never sends it anew: if the prompt was
+    /// refused, or a stop overtook it, every call gives that error.
+    pub async fn staged_turn(&self) -> Result<Turn, Error> {
+        let first = inbox::after(self.store(), self.id(), 0).await?.into_iter().next();
+        let Some(Request { id, command: Command::Send { .. }, .. }) = first else {
+            return Err(Error::new(Code::NoTurn, format!("session {} was not staged", self.id())));
+        };
+        let start = State { seq: 0, ..self.state().await? };
+        Ok(Turn::new(self.clone(), self.await_reply(&start, id).await?.into_turn()?))
+    }
+
     /// Ends a running turn, and returns when it has ended. It may have completed first.
     pub async fn interrupt(&self, turn: TurnId) -> Result<Outcome, Error> {
         if self.state().await?.turn(turn).is_none() {

@@ -19,4 +19,4 @@ pub use image::image_media_type;
 pub use json::parse_line;
 pub use mcp::{McpServer, read_mcp_servers};
 pub use port::{Connection, Feature, Host, IntoHost, Launch, Opened, Start, Started, TreeRecord};
-pub use program::{Profile, Program};
+pub use program::{Profile, Program, STORE_VARIABLES};

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// An agent that could reach the store could answer its own reviews.
-const STORE_VARIABLES: [&str; 4] = ["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];
+pub const STORE_VARIABLES: [&str; 4] =
+    ["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];
 
 /// How a session's host is started. It names variables, and never holds their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -66,6 +66,21 @@ pub(crate) async fn waiting_at(
     Ok(None)
 }
 
+/// The requests after a position.
+pub(crate) async fn after(
+    store: &dyn Store,
+    session: SessionId,
+    position: u64,
+) -> Result<Vec<Request>, StoreError> {
+    let (mut cursor, mut requests) = (Cursor::after(stream(session), position), Vec::new());
+    while !cursor.is_at_end() {
+        for stored in cursor.next_page(store).await? {
+            requests.push(decode(session, &stored)?);
+        }
+    }
+    Ok(requests)
+}
+
 pub(crate) fn decode(session: SessionId, stored: &store::Record) -> Result<Request, StoreError> {
     serde_json::from_slice(stored.bytes()).map_err(|error| {
         StoreError::damaged(
