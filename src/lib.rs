@@ -5,6 +5,7 @@
 pub mod cli;
 mod hosts;
 mod options;
+pub mod plan;
 
 pub use collab_core::{Class, Code, Digest, Error, ReviewId, SessionId, TurnId, store, task};
 #[cfg(feature = "sqlite")]

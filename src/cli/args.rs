@@ -128,6 +128,11 @@ pub(super) enum Command {
         #[arg(long, short)]
         follow: bool,
     },
+    /// Run a plan of subtasks for several agents, and look after it
+    #[command(subcommand)]
+    Task(super::task::TaskCommand),
+    /// Take the subtasks that plans in a shared store leave to other machines
+    Node(super::node::NodeArgs),
     /// Read about conversations in a host's own files
     Inspect {
         #[command(flatten)]

@@ -153,6 +153,11 @@ fn next_step(code: Code) -> Option<&'static str> {
         Code::ConversationArchived => "--unarchive brings it back",
         Code::StoreUnavailable | Code::NotAStore => "--store chooses another store",
         Code::StoreDamaged => "`collab verify` shows all the damage; other streams stay usable",
+        Code::UnknownSubtask => "`collab task status TASK` lists the subtasks",
+        Code::ProofInsufficient => {
+            "make sure that its processes are gone, then `collab task resolve TASK SUBTASK`"
+        }
+        Code::NoResult => "`collab task retry TASK SUBTASK` has it run again",
         Code::StoreTooNew => "upgrade collab",
         _ => return None,
     })

@@ -1,6 +1,6 @@
 //! The lines of `--json` that are not journal entries.
 
-use collab_core::{Error, ReviewId, SessionId};
+use collab_core::{Error, ReviewId, SessionId, task};
 use harness_session::{
     Answered, Entry, Status,
     host::{Conversation, Diagnosis, Model},
@@ -8,6 +8,8 @@ use harness_session::{
 use proc_group::{Scope, StopReport};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::Serialize;
+
+use crate::plan::{NodeEvent, TaskStatus};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -37,6 +39,14 @@ pub(super) enum Line<'a> {
     },
     /// A model that a host offers.
     Model(&'a Model),
+    /// Where a plan's task stands.
+    Task(&'a TaskStatus),
+    /// An envelope in a task's record.
+    Envelope(&'a task::Entry),
+    /// The result that `task recover` found. No check has accepted it yet.
+    Recovered { task: &'a task::TaskId, subtask: &'a task::SubtaskId, text: &'a str },
+    /// What a node has done.
+    Node(&'a NodeEvent),
     /// What `verify` read. Each damaged stream has an `error` line of its own.
     Verified { streams: u64, records: u64, damaged: u64 },
     /// What `doctor` found out about a host.

@@ -10,9 +10,11 @@ mod doctor;
 mod follow;
 mod host_files;
 mod line;
+mod node;
 mod read;
 mod start;
 mod stores;
+mod task;
 mod text;
 
 use std::process::ExitCode;
@@ -120,6 +122,8 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Log { session, after, follow } => {
             read::log(context, &session, after, follow).await
         }
+        Command::Task(command) => task::dispatch(context, command).await,
+        Command::Node(args) => node::serve(context, args).await,
         Command::Verify => read::verify(context).await,
         Command::Inspect { host, native_id, limit } => {
             host_files::inspect(context, host, native_id, limit).await

@@ -111,6 +111,9 @@ async fn verify_stream(store: &Arc<dyn Store>, name: &StreamName) -> Result<u64,
     if let Some(session) = Catalog::session_of(name) {
         return Catalog::new(Arc::clone(store)).verify(session).await;
     }
+    if let Some(length) = collab_core::task::verify(store, name).await? {
+        return Ok(length);
+    }
     let mut cursor = Cursor::after(name.clone(), 0);
     while !cursor.is_at_end() {
         cursor.next_page(&**store).await?;

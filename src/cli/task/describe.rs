@@ -1,0 +1,160 @@
+//! A task in words.
+
+use collab_core::task::{Body, Entry, Verdict};
+use serde_json::json;
+
+use crate::{
+    cli::{
+        describe::waiting_review,
+        text::{brief, quoted},
+    },
+    plan::{SubtaskState, SubtaskStatus, TaskState, TaskStatus},
+};
+
+/// The table, and then all that waits for a person.
+pub(super) fn status(status: &TaskStatus) -> String {
+    let mut lines = table(status, usize::MAX);
+    for advice in status
+        .subtasks
+        .iter()
+        .map(|subtask| advice(status, subtask))
+        .filter(|advice| !advice.is_empty())
+    {
+        lines.push(String::new());
+        lines.extend(advice);
+    }
+    if status.state == TaskState::Running && status.coordinator_pid.is_none() {
+        lines.push(
+            "\nit has no coordinator; `collab task run` with the same plan goes on".to_owned(),
+        );
+    }
+    lines.join("\n")
+}
+
+/// One line an item. If not all subtasks fit, those that are under way come first.
+pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
+    let mut shown: Vec<_> = status.subtasks.iter().collect();
+    if shown.len() > rows {
+        shown.sort_by_key(|subtask| {
+            (!subtask.claims_held, subtask.state == SubtaskState::Completed)
+        });
+        shown.truncate(rows);
+    }
+    let width = shown
+        .iter()
+        .map(|subtask| subtask.id.as_str().chars().count())
+        .fold("SUBTASK".len(), usize::max);
+    let row = |[id, host, state, attempt, session, note]: [&str; 6]| {
+        format!("{id:width$}  {host:6}  {state:11}  {attempt:7}  {session:8.8}  {note}")
+            .trim_end()
+            .to_owned()
+    };
+    let done =
+        status.subtasks.iter().filter(|subtask| subtask.state == SubtaskState::Completed).count();
+    let mut lines = vec![
+        format!(
+            "task {}: {}, {done} of {} completed",
+            status.task,
+            status.state,
+            status.subtasks.len()
+        ),
+        row(["SUBTASK", "HOST", "STATE", "ATTEMPT", "SESSION", ""]),
+    ];
+    lines.extend(shown.iter().map(|subtask| {
+        let attempt =
+            if subtask.attempt == 0 { String::new() } else { subtask.attempt.to_string() };
+        let session = subtask.session.map(|session| session.to_string()).unwrap_or_default();
+        row([
+            subtask.id.as_str(),
+            &subtask.host,
+            &subtask.state.to_string(),
+            &attempt,
+            &session,
+            &gist(subtask),
+        ])
+    }));
+    if shown.len() < status.subtasks.len() {
+        lines.push(format!("and {} more", status.subtasks.len() - shown.len()));
+    }
+    lines
+}
+
+pub(super) fn change(subtask: &SubtaskStatus) -> String {
+    let mut parts = vec![format!("{}: {}", subtask.id, subtask.state)];
+    parts.extend((subtask.attempt > 1).then(|| format!("attempt {}", subtask.attempt)));
+    parts.extend(subtask.session.map(|session| format!("session {session}")));
+    parts.extend(Some(gist(subtask)).filter(|gist| !gist.is_empty()));
+    parts.join(", ")
+}
+
+fn gist(subtask: &SubtaskStatus) -> String {
+    brief(subtask.note.as_deref().unwrap_or_default())
+}
+
+/// What a person can do about a subtask.
+pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String> {
+    let (id, note) = (&subtask.id, subtask.note.as_deref().unwrap_or_default());
+    let command = |verb: &str| {
+        format!(
+            "`collab task {verb} {} {}`",
+            shell_word(status.task.as_str()),
+            shell_word(id.as_str())
+        )
+    };
+    match (subtask.state, subtask.session) {
+        (SubtaskState::NeedsInput, Some(session)) => subtask
+            .reviews
+            .iter()
+            .map(|review| format!("{id}: {}", waiting_review(session, review)))
+            .collect(),
+        (SubtaskState::Unknown, _) => vec![
+            format!("{id} is unknown, and holds its claims: {}", brief(note)),
+            format!("  {} proves it stopped, and has it run again", command("retry")),
+            format!("  {} looks for its result", command("recover")),
+            format!("  {} closes it on your word", command("resolve")),
+        ],
+        (SubtaskState::Failed, _) if status.state == TaskState::Failed => {
+            vec![format!("{id} failed; {} has it run again", command("retry")), quoted(note)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Quotes an id, so that the command that names it can be pasted.
+fn shell_word(id: &str) -> String {
+    let is_plain =
+        id.chars().all(|character| character.is_alphanumeric() || "-_.:".contains(character));
+    if is_plain { id.to_owned() } else { format!("'{}'", id.replace('\'', r"'\''")) }
+}
+
+pub(super) fn entry(Entry { position, envelope, verdict, .. }: &Entry) -> String {
+    let about = envelope.attempt().map(|id| format!("{} #{}", id.subtask, id.number));
+    let about = about.unwrap_or_else(|| format!("epoch {}", envelope.epoch()));
+    let detail = match envelope.body() {
+        Body::Handoff => envelope.sender().agent.clone(),
+        Body::Assign(_) => envelope
+            .addressee()
+            .map_or_else(|| "offered to nodes".to_owned(), |to| format!("to {to}")),
+        Body::Ack(_) => format!("by {}", envelope.sender()),
+        Body::Ask(note) | Body::Block(note) | Body::Lost(note) => note.text.clone(),
+        Body::Answer(answer) => word(json!(answer.decision)),
+        Body::Status(status) => format!("{}: {}", word(json!(status.state)), status.note.text),
+        Body::Report(report) => report.note.text.clone(),
+        Body::Settle(settle) => format!("{}: {}", word(json!(settle.outcome)), settle.note.text),
+        Body::Resolve(resolve) => format!("{}: {}", word(json!(resolve.outcome)), resolve.reason),
+        _ => String::new(),
+    };
+    let fate = match verdict {
+        Verdict::Applied => String::new(),
+        Verdict::Refused(error) => format!(" (refused: {error})"),
+        _ => " (too late; kept as evidence)".to_owned(),
+    };
+    let kind = word(json!(envelope.body())["type"].take());
+    format!("{position:>5}  {:.0}  {kind:12}  {about}  {}{fate}", envelope.time(), brief(&detail))
+        .trim_end()
+        .to_owned()
+}
+
+fn word(value: serde_json::Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,163 @@
+//! `collab task`.
+
+mod describe;
+mod run;
+
+use std::{path::PathBuf, sync::Arc};
+
+use clap::{Args, Subcommand, ValueEnum};
+use collab_core::{
+    Code, Error,
+    store::Store,
+    task::{Outcome, SubtaskId, Task, TaskId},
+};
+
+use super::{Context, Exit, line::Line};
+use crate::plan::{PlanRunner, TaskStatus};
+
+#[derive(Debug, Subcommand)]
+pub(super) enum TaskCommand {
+    /// Run a plan, or go on with it
+    Run {
+        /// The plan
+        #[arg(value_name = "PLAN.toml")]
+        plan: PathBuf,
+    },
+    /// Show where each subtask stands
+    Status {
+        /// The id in the plan
+        task: TaskId,
+        /// Ask the hosts too, and record their answers
+        #[arg(long)]
+        probe: bool,
+    },
+    /// Stop a subtask's attempt with proof, and release its claims
+    Cancel(SubtaskArgs),
+    /// Have a subtask run again that failed, was cancelled or is unknown
+    Retry(SubtaskArgs),
+    /// Fetch the result of a subtask's turn from its host's history
+    Recover(SubtaskArgs),
+    /// Give your word that an attempt's processes are gone, and release its claims
+    Resolve {
+        #[command(flatten)]
+        which: SubtaskArgs,
+        /// What you checked; it is kept in the record
+        #[arg(long, default_value = "resolved with `collab task resolve`")]
+        reason: String,
+        /// How the attempt counts
+        #[arg(long, default_value = "cancelled", ignore_case = true)]
+        outcome: Resolution,
+    },
+    /// Print a task's record
+    Log {
+        /// The id in the plan
+        task: TaskId,
+        /// Start after this position
+        #[arg(long, value_name = "POSITION", default_value_t = 0)]
+        after: u64,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct SubtaskArgs {
+    /// The id in the plan
+    task: TaskId,
+    /// The subtask's id
+    subtask: SubtaskId,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(super) enum Resolution {
+    /// Its work is accepted, and what comes after it may run
+    Completed,
+    /// It failed, and uses up a retry
+    Failed,
+    /// It is given up
+    Cancelled,
+}
+
+pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Result<Exit, Error> {
+    match command {
+        TaskCommand::Run { plan } => run::run(context, &plan).await,
+        TaskCommand::Status { task, probe } => {
+            let plans = existing(context, &task).await?;
+            let status =
+                if probe { plans.probe(&task).await? } else { plans.status(&task).await? };
+            print(context, &status).await
+        }
+        TaskCommand::Cancel(SubtaskArgs { task, subtask }) => {
+            let plans = existing(context, &task).await?;
+            let cancellation = plans.cancel(&task, &subtask).await?;
+            if cancellation.is_some_and(|cancellation| cancellation.result.is_some()) {
+                let warning = "the turn completed before it could be interrupted; its result is kept as evidence";
+                context.console.warning(warning).await?;
+            }
+            print(context, &plans.status(&task).await?).await
+        }
+        TaskCommand::Retry(SubtaskArgs { task, subtask }) => {
+            let plans = existing(context, &task).await?;
+            plans.retry(&task, &subtask).await?;
+            print(context, &plans.status(&task).await?).await
+        }
+        TaskCommand::Recover(SubtaskArgs { task, subtask }) => {
+            recover(context, &task, &subtask).await
+        }
+        TaskCommand::Resolve { which: SubtaskArgs { task, subtask }, reason, outcome } => {
+            let outcome = match outcome {
+                Resolution::Completed => Outcome::Completed,
+                Resolution::Failed => Outcome::Failed,
+                Resolution::Cancelled => Outcome::Cancelled,
+            };
+            let plans = existing(context, &task).await?;
+            plans.resolve(&task, &subtask, outcome, &reason).await?;
+            print(context, &plans.status(&task).await?).await
+        }
+        TaskCommand::Log { task, after } => log(context, task, after).await,
+    }
+}
+
+pub(super) fn runner(context: &Context, store: Arc<dyn Store>) -> Result<PlanRunner, Error> {
+    Ok(PlanRunner::new(store, context.stores.launcher()?).lease_time(context.stores.lease_time()))
+}
+
+async fn existing(context: &Context, task: &TaskId) -> Result<PlanRunner, Error> {
+    runner(context, store_of(context, task).await?)
+}
+
+async fn store_of(context: &Context, task: &TaskId) -> Result<Arc<dyn Store>, Error> {
+    let unknown =
+        || Error::new(Code::UnknownTask, format!("there is no store yet, and so no task {task}"));
+    context.stores.existing().await?.ok_or_else(unknown)
+}
+
+async fn print(context: &mut Context, status: &TaskStatus) -> Result<Exit, Error> {
+    context.console.result(Line::Task(status), || describe::status(status)).await?;
+    Ok(Exit::Done)
+}
+
+async fn recover(context: &mut Context, task: &TaskId, subtask: &SubtaskId) -> Result<Exit, Error> {
+    let recovered = existing(context, task).await?.recover(task, subtask).await?;
+    let text = &recovered.unvalidated.text;
+    for error in &recovered.trail.unrecorded {
+        context.console.warning(&format!("the recovery is not fully on record: {error}")).await?;
+    }
+    context.console.result(Line::Recovered { task, subtask, text }, || text.clone()).await?;
+    context
+        .console
+        .note("this result is not accepted yet; `collab task run` with the same plan checks it")
+        .await?;
+    Ok(Exit::Done)
+}
+
+async fn log(context: &mut Context, task: TaskId, after: u64) -> Result<Exit, Error> {
+    let mut log = Task::open(store_of(context, &task).await?, task).await?.log(after);
+    loop {
+        let entries = log.next_page().await?;
+        if entries.is_empty() {
+            return Ok(Exit::Done);
+        }
+        for entry in &entries {
+            context.console.result(Line::Envelope(entry), || describe::entry(entry)).await?;
+        }
+    }
+}
