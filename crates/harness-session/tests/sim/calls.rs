@@ -1,13 +1,13 @@
 //! What callers do through the public API, and the checks on what they are told.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use collab_core::{Class, Code, Error, TurnId};
 use harness_session::{
     Catalog, Decision, Event, Outcome, Phase, Prompt, Review, Session, Settings, Turn,
 };
 use proc_group::StopReport;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
 
 use crate::{
     schedule::{Call, Point},
@@ -110,6 +110,12 @@ impl Process {
             }
             Call::SendWithModel => {
                 self.send(session, number, Settings::new().model(number.to_string()), true).await?
+            }
+            Call::SendAndLeave(millis) => {
+                let send = self.send(session, number, Settings::new(), false);
+                let sent = timeout(Duration::from_millis(millis), send).await;
+                self.world().processes[self.pid].handle = None;
+                sent.unwrap_or(Ok(()))?;
             }
             Call::Steer => {
                 let text = format!("steer {number}");

@@ -52,11 +52,13 @@ impl Process {
         if grace != Grace::none() {
             world.save(tree, usize::MAX);
         }
-        world.kill_tree(tree);
+        // An unproven stop may have worked, or the agent may work on.
+        if fault.is_none() || world.one_in(2) {
+            world.kill_tree(tree);
+        }
         if fault.is_none() {
             return StopReport::nothing_running();
         }
-        // The agent itself is dead, but one of its commands lives on or cannot be seen.
         let mut report = json!(StopReport::nothing_running());
         report["stopped"] = json!(false);
         if world.one_in(2) {

@@ -111,7 +111,13 @@ impl World {
             Event::ReconciliationRequired(unproven) => {
                 self.tally.count(Reached::Doubt(unproven.doubt))
             }
-            Event::Resolved { .. } => self.tally.count(Reached::Resolved),
+            Event::Resolved { .. } => {
+                // The person is as good as their word.
+                if let Some(survivor) = self.live_host() {
+                    self.kill_tree(survivor);
+                }
+                self.tally.count(Reached::Resolved);
+            }
             _ => {}
         }
     }

@@ -50,6 +50,8 @@ pub enum Call {
     },
     /// Sends with another model, for which the host has to be started again.
     SendWithModel,
+    /// Sends, and after this many milliseconds drops the future and the handle.
+    SendAndLeave(u64),
     Steer,
     Interrupt,
     Answer {
@@ -138,6 +140,7 @@ pub const FAULTS: &[(Fault, &[Point])] = {
         (Fault::PowerCut, &[Commit, Committed, Launch, Start, Send, Sent, Answer, Emit]),
         (Fault::HostDies, &[Open, History, Send, Sent, Answer, Emit]),
         (Fault::Freeze, &[Commit, Committed, Start, Open, Send, Sent, Answer]),
+        (Fault::Freeze, &[Acquire, Read, Post, Admit, History, Stop]),
         (Fault::FreezeInFlight, &[Commit]),
         (Fault::Refuse, &[Read, ReadInbox, Acquire, Renew, Post, Commit]),
         (
@@ -216,13 +219,14 @@ fn send() -> impl Strategy<Value = Call> {
 
 fn call() -> impl Strategy<Value = Call> {
     prop_oneof![
-           4 => send(),
-           1 => Just(Call::SendWithModel),
-    3 => Just(Call::Steer),
-           3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
-           2 => Just(Call::Interrupt),
-           5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
-       ]
+              4 => send(),
+              1 => Just(Call::SendWithModel),
+    1 => (0..60_u64).prop_map(Call::SendAndLeave),
+       3 => Just(Call::Steer),
+              3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
+              2 => Just(Call::Interrupt),
+              5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
+          ]
 }
 
 fn trap() -> impl Strategy<Value = Trap> {
