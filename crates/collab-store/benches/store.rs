@@ -6,7 +6,7 @@ mod postgres;
 #[path = "store/sqlite.rs"]
 mod sqlite;
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use collab_core::store::{Commit, Cursor, Head, Lease, Store, StreamName};
 
@@ -14,7 +14,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// About the size of a session's usual record.
 const RECORD: [u8; 200] = [b'x'; 200];
-const STAMPS: u64 = 100;
+/// How long each rate and each delay is measured.
+const SPAN: Duration = Duration::from_secs(3);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -57,27 +58,30 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Commits the time of day, with pauses in which the follower falls asleep.
+/// Commits the time of day, with pauses in which the follower falls asleep. An empty record ends it.
 async fn stamp(store: &dyn Store, stream: StreamName) -> Result {
     let mut writer = Writer::new(store, stream).await?;
-    for _ in 0..STAMPS {
+    let started = Instant::now();
+    while started.elapsed() < SPAN {
         tokio::time::sleep(Duration::from_millis(5)).await;
         writer.append(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().to_be_bytes(), false).await?;
     }
-    Ok(())
+    writer.append("", false).await
 }
 
 /// The times from the start of each commit of `stamp` until a follower has its record.
 async fn follow_stamps(store: &dyn Store, stream: StreamName) -> Result<Vec<Duration>> {
     let (mut cursor, mut delays) = (Cursor::after(stream, 0), Vec::new());
-    while cursor.position() < STAMPS {
+    loop {
         for record in cursor.follow(store).await? {
+            if record.bytes().is_empty() {
+                return Ok(delays);
+            }
             let stamped =
                 Duration::from_nanos_u128(u128::from_be_bytes(record.bytes().try_into()?));
             delays.push(SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(stamped));
         }
     }
-    Ok(delays)
 }
 
 /// Two cells: the median and the 99th percentile, in milliseconds.

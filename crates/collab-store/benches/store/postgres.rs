@@ -8,9 +8,7 @@ use collab_testkit::ClusterOptions;
 use futures_util::future::try_join_all;
 use tokio::try_join;
 
-use crate::{RECORD, Result, Writer, follow_stamps, spread, stamp};
-
-const SPAN: Duration = Duration::from_secs(3);
+use crate::{RECORD, Result, SPAN, Writer, follow_stamps, spread, stamp};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sharing {
