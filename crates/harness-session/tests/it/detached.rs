@@ -280,3 +280,21 @@ fn a_send_that_no_worker_could_take_fails_and_never_runs_later() {
         assert_eq!(scene.host.times_prompted("given up"), 0);
     });
 }
+
+#[test]
+fn a_worker_does_not_leave_over_a_command_that_it_has_not_heard_of() {
+    play(async |scene| {
+        scene.store.lose_wake_ups();
+        scene.host.fault(Method::Stop, Fault::Hold("dying".into()));
+        let session = scene.detach().await;
+        say(&session, "first").await;
+
+        // This caller cannot start a worker, so only the one that is leaving can serve it.
+        let caller = Session::attach(scene.store.clone(), session.id(), Broken).await.unwrap();
+        let exit = async {
+            settle().await;
+            scene.host.release("dying");
+        };
+        tokio::join!(say(&caller, "second"), exit);
+    });
+}

@@ -20,6 +20,7 @@ pub(crate) struct TestStore {
 struct State {
     trap: Option<(&'static str, Mishap)>,
     unreachable: bool,
+    loses_wake_ups: bool,
     records_read: usize,
     unsynced: Vec<Record>,
 }
@@ -47,6 +48,11 @@ impl TestStore {
 
     pub(crate) fn fail_renewals(&self, fail: bool) {
         self.state.lock().unwrap().unreachable = fail;
+    }
+
+    /// From now on a follower learns of a change only by looking again, a few seconds later.
+    pub(crate) fn lose_wake_ups(&self) {
+        self.state.lock().unwrap().loses_wake_ups = true;
     }
 
     pub(crate) fn take_records_read(&self) -> usize {
@@ -95,6 +101,10 @@ impl Store for TestStore {
     }
 
     async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
+        if self.state.lock().unwrap().loses_wake_ups {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            return Ok(());
+        }
         self.memory.changed(stream, seen).await
     }
 
