@@ -191,10 +191,9 @@ fn of_two_processes_that_recover_at_once_one_wins_and_one_host_runs() {
     play(async |scene| {
         let (session, _) = orphan(scene).await;
         let resume = || scene.builder().resume(session.id()).open();
-        let (first, second) = tokio::join!(resume(), resume());
-        let (_winner, loser) =
-            if first.is_ok() { (first.unwrap(), second) } else { (second.unwrap(), first) };
-        assert_eq!(refusal(loser), Code::LeaseHeld);
+        let raced = <[_; 2]>::from(tokio::join!(resume(), resume()));
+        let refusals = raced.iter().filter_map(|opened| Some(opened.as_ref().err()?.code()));
+        assert_eq!(refusals.collect::<Vec<_>>(), [Code::LeaseHeld]);
         assert_eq!((scene.host.running(), scene.host.count(Method::History)), (1, 1));
     });
 }
