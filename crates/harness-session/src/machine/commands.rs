@@ -103,7 +103,9 @@ impl Machine {
 
     fn turn_away(&mut self, ticket: Ticket, reason: &str) {
         // What a closing holder leaves in the inbox is for the next one.
-        if !(self.is_closing() && matches!(ticket, Ticket::Inbox { .. })) {
+        if self.is_closing() && matches!(ticket, Ticket::Inbox { .. }) {
+            self.passed_on.push(ticket);
+        } else {
             self.reply(ticket, Err(Error::new(Code::SessionClosed, reason)));
         }
     }
@@ -119,6 +121,10 @@ impl Machine {
         };
         if self.closing == Closing::IfStopped && self.has_survivors() {
             self.closing = Closing::No;
+            // The lease is kept, so no next holder comes to answer these.
+            for ticket in mem::take(&mut self.passed_on) {
+                self.turn_away(ticket, "a stop overtook this command; nothing was sent");
+            }
         }
         self.stop_wanted = false;
         for ticket in mem::take(&mut self.stoppers) {

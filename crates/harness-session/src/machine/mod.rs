@@ -82,6 +82,8 @@ pub(crate) struct Machine {
     /// The first proof since a stop was wanted. Later ones only cover the host that recovery ran.
     first_proof: Option<StopReport>,
     closing: Closing,
+    /// Commands of the inbox that a close leaves unanswered, for the next holder.
+    passed_on: Vec<Ticket>,
     /// Why recovery is not tried again until a caller asks.
     blocked: Option<Error>,
     /// Whether this holder found anything to recover or resolve.
@@ -122,6 +124,7 @@ impl Machine {
             stop_wanted: false,
             first_proof: None,
             closing: Closing::No,
+            passed_on: Vec::new(),
             blocked: None,
             writing: None,
             requests: Vec::new(),

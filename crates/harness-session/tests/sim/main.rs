@@ -24,7 +24,7 @@ use proptest::{
 };
 
 use crate::{
-    schedule::{Schedule, schedules},
+    schedule::{Call, Cue, Fault, Point, Schedule, Setup, Step, Trap, schedules},
     scheduler::run,
     tally::Tally,
 };
@@ -51,6 +51,24 @@ fn a_seed_always_gives_the_same_run() {
     for seed in 0..30 {
         let trace = || run(&draw(&strategy, seed).current(), true).trace;
         assert_eq!(trace().join("\n"), trace().join("\n"), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_close_that_survivors_call_off_strands_no_command() {
+    let setup = Setup { embedders: 1, ..Setup::default() };
+    let send = Call::Send { key: None, attentive: true };
+    let steps = vec![
+        (
+            Cue::AfterMillis(0),
+            Step::Arm(Trap { fault: Fault::Refuse, point: Point::Stop, skip: 0 }),
+        ),
+        (Cue::AfterMillis(0), Step::Call(0, send)),
+        (Cue::TurnOpen, Step::Call(1, send)),
+        (Cue::AfterMillis(0), Step::Call(0, Call::Close)),
+    ];
+    for dice in 0..30 {
+        assert_eq!(run(&Schedule { setup, steps: steps.clone(), dice }, false).violation, None);
     }
 }
 

@@ -10,7 +10,7 @@ pub struct Schedule {
     pub dice: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Setup {
     /// How many of the [`CLIENTS`] embed the session. The others go through workers.
     pub embedders: usize,
