@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, ffi::OsString, path::Path};
 use collab_core::{Code, Error};
 use harness_session::HostSettings;
 use proc_group::Command;
+use serde_json::json;
 
 use crate::{Claude, Customisations, PermissionMode};
 
@@ -33,10 +34,6 @@ const MARKERS: [&str; 15] = [
     "CODEX_THREAD_ID",
 ];
 
-/// With the first, a resume runs an unfinished turn again. With the second, nothing is saved.
-const FORBIDDEN: [&str; 2] =
-    ["CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "CLAUDE_CODE_SKIP_PROMPT_HISTORY"];
-
 /// Refuses what the host would ignore or could not honour.
 pub(crate) fn check(settings: &HostSettings) -> Result<(), Error> {
     PermissionMode::try_from(&settings.permissions)?;
@@ -59,8 +56,12 @@ pub(crate) fn check(settings: &HostSettings) -> Result<(), Error> {
 
 /// The variables by which the host is told how to behave.
 pub(crate) fn switches(settings: &HostSettings) -> BTreeMap<&'static str, &'static str> {
-    // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
-    let mut switches = BTreeMap::from([("CLAUDE_CODE_EAGER_FLUSH", "1")]);
+    let mut switches = BTreeMap::from([
+        // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
+        ("CLAUDE_CODE_EAGER_FLUSH", "1"),
+        // If set, nothing is saved.
+        ("CLAUDE_CODE_SKIP_PROMPT_HISTORY", ""),
+    ]);
     if settings.background_work != Some(true) {
         switches.extend([
             ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
@@ -74,11 +75,7 @@ pub(crate) fn switches(settings: &HostSettings) -> BTreeMap<&'static str, &'stat
 impl Claude {
     /// The program with its environment, and no arguments.
     pub(crate) fn command(&self) -> Result<Command, Error> {
-        let mut command = self.program.command(&MARKERS)?;
-        for name in FORBIDDEN {
-            command.env_remove(name);
-        }
-        Ok(command)
+        self.program.command(&MARKERS)
     }
 
     /// The program with the options that sessions of every kind take.
@@ -94,6 +91,10 @@ impl Claude {
             flag.push(directory);
             command.arg(flag);
         }
+        if settings.background_work != Some(true) {
+            // In 2.1.340 the switch against scheduled work does not cover this tool.
+            command.arg("--disallowedTools=ScheduleWakeup");
+        }
         if self.customisations == Customisations::Disabled {
             command.args(["--safe-mode", "--strict-mcp-config"]);
         }
@@ -105,7 +106,11 @@ impl Claude {
         let mut command = self.agent(cwd, settings)?;
         command.args(["--print", "--input-format=stream-json", "--output-format=stream-json"]);
         command.args(["--verbose", "--include-partial-messages", "--permission-prompt-tool=stdio"]);
-        command.envs(switches(settings));
+        let mut switches = switches(settings);
+        // If set, a resume runs an unfinished turn again.
+        switches.insert("CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "");
+        // The `env` of a settings file overrides the environment, and only this flag overrides that.
+        command.envs(&switches).arg(format!("--settings={}", json!({"env": switches})));
         Ok(command)
     }
 }

@@ -83,14 +83,15 @@ impl Background {
         let mut sighting = self.look(binding).await?;
         let Some(key) = sighting.live_key() else { return Ok(sighting) };
         let asked = succeeded("stop", self.run(["stop", key]).await?);
-        let deadline = Instant::now() + PATIENCE;
+        // A command that failed may have worked, and the row may lag behind it.
+        let deadline = Instant::now() + if asked.is_ok() { PATIENCE } else { PATIENCE / 4 };
         loop {
             sighting = self.look(binding).await?;
-            if sighting.live_key().is_none() || Instant::now() > deadline {
+            if sighting.live_key().is_none() {
                 return Ok(sighting);
             }
-            if let Err(error) = asked {
-                return Err(error);
+            if Instant::now() > deadline {
+                return asked.map(|_| sighting);
             }
             sleep(POLL).await;
         }

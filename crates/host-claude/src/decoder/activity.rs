@@ -88,6 +88,7 @@ impl Decoder {
                 notice.resets_at = Timestamp::now().checked_add(delay).ok();
                 self.notify(notice, steps);
             }
+            "informational" if system.prevent_continuation => self.turns.clues.blocked = true,
             "task_started" => {
                 if let Some(&(turn, _)) = self.calls.get(&system.tool_use_id) {
                     self.tasks.insert(system.tool_use_id, turn);

@@ -16,6 +16,8 @@ pub(super) struct Clues {
     /// The host's word for a failed model request.
     pub(super) error: String,
     pub(super) resets_at: Option<Timestamp>,
+    /// A hook told the host not to go on.
+    pub(super) blocked: bool,
 }
 
 impl Clues {
@@ -25,7 +27,7 @@ impl Clues {
             Outcome::interrupted(self.text)
         } else if result.is_error
             || result.subtype.starts_with("error")
-            || result.prompt_ending.kind == "blocked_by_hook"
+            || (self.blocked && result.num_turns == 0)
         {
             let kind = if result.subtype == "error_max_structured_output_retries" {
                 FailureKind::Schema

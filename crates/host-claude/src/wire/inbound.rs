@@ -138,6 +138,7 @@ tolerant! {
         error_status: Option<u64>,
         error: String,
         tool_use_id: String,
+        prevent_continuation: bool,
     }
 
     struct McpStatus {
@@ -163,18 +164,14 @@ tolerant! {
         terminal_reason: String,
         api_error_status: Option<u64>,
         startup_failure_reason: Option<String>,
-        /// Set when the prompt never reached the model.
-        prompt_ending: PromptEnding,
+        /// Zero when the prompt never reached the model.
+        num_turns: u64,
         user_message_uuids: Vec<String>,
         result: String,
         errors: Vec<String>,
         structured_output: Option<Value>,
         usage: Tokens,
         model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
-    }
-
-    struct PromptEnding {
-        kind: String,
     }
 
     #[serde(rename_all = "camelCase")]

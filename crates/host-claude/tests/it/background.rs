@@ -237,8 +237,9 @@ async fn a_respawn_is_recorded_and_its_first_command_is_still_stopped() {
     assert!(!scene.runner.proof(&target).await.unwrap().stopped());
 
     // The daemon waits some ten seconds, and asking it all the while would only cost time.
-    scene.sealed.model().wait_for(|request| request.after_tool()).await;
-    assert!(scene.until(&target, |seen| seen.state == RunState::Completed).await.respawned);
+    eventually("it continues", || scene.sealed.model().requests().len() > 1).await;
+    // The model may answer or run the command again, by what the transcript had at the kill.
+    scene.until(&target, |seen| seen.respawned).await;
     let entries = scene.lead.log(0).next_page().await.unwrap();
     let recorded = |body: &Body| matches!(body, Body::Status(status) if status.respawned);
     assert!(entries.iter().any(|entry| recorded(entry.envelope.body())));

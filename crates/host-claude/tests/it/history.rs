@@ -1,6 +1,6 @@
 //! What the real host's transcript says after each kind of end.
 
-use std::{fs, io::Write};
+use std::{collections::BTreeMap, fs, io::Write};
 
 use collab_core::{Code, TurnId};
 use collab_testkit::{Sealed, eventually};
@@ -63,9 +63,15 @@ async fn a_turn_that_ended_is_read_back_as_it_was_told() {
 #[tokio::test]
 async fn a_killed_turn_stays_unfinished_and_never_runs_again() {
     let sealed = Sealed::new();
-    let eager = claude(&sealed)
-        .env("CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "1")
-        .env("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "1");
+    let unwanted = [
+        ("CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "1"),
+        ("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "1"),
+        ("CLAUDE_CODE_EAGER_FLUSH", "0"),
+    ];
+    let eager = claude(&sealed).envs(unwanted);
+    fs::create_dir(sealed.home().join(".claude")).unwrap();
+    let settings = json!({"env": BTreeMap::from(unwanted)}).to_string();
+    fs::write(sealed.home().join(".claude/settings.json"), settings).unwrap();
     let open = async |start| Driver::open(&eager, &sealed, start, Settings::new()).await.unwrap();
 
     let host = open(Start::New).await;

@@ -11,7 +11,7 @@ use harness_session::{
 use host_claude::PermissionMode;
 use serde_json::{Map, Value, json};
 
-use crate::support::Driver;
+use crate::support::{Driver, last_body};
 
 fn object(value: Value) -> Map<String, Value> {
     serde_json::from_value(value).unwrap()
@@ -110,9 +110,11 @@ async fn a_plan_is_approved_and_writing_then_still_asks() {
     let sealed = Sealed::new();
     let plan = Settings::new().permissions(PermissionMode::Plan);
     let mut host = Driver::with(&sealed, Start::New, plan).await;
-    // The plan lives in a file, which the host names when it misses it.
-    let complaint = host.run(r#"@@tool ExitPlanMode {"plan":"inline"}"#).await.text;
-    let file = complaint.split(' ').find_map(|word| word.strip_suffix(".md.")).unwrap();
+    // The plan lives in a file, which the host names to the model.
+    host.run("@@say thinking").await;
+    let body = last_body(&sealed);
+    let file = body.split(' ').find(|word| word.contains("/.claude/plans/")).unwrap();
+    let (file, _) = file.split_once(".md").unwrap();
     host.run(format!("@@patch {file}.md 1. Write the file.")).await;
     let (subject, outcome) = host.run_deciding("@@tool ExitPlanMode {}", Decision::Accept).await;
     assert_eq!(

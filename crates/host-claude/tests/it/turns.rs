@@ -180,10 +180,8 @@ async fn work_ends_with_its_turn_and_a_sub_agents_text_is_not_the_answer() {
 
     host.run(r#"@@tool Bash {"command":"sleep 600","run_in_background":true}"#).await;
     assert!(!runs(&sealed, "sleep 600"));
-    let wake =
-        host.run(r#"@@tool ScheduleWakeup {"delaySeconds":60,"reason":"x","prompt":"y"}"#).await;
-    assert!(wake.text.contains("turned off"), "{wake:?}");
-    assert!(!sealed.model().requests()[0].tools().contains(&"Workflow".into()));
+    let tools = sealed.model().requests()[0].tools().to_vec();
+    assert!(!tools.iter().any(|tool| tool == "Workflow" || tool == "ScheduleWakeup"), "{tools:?}");
     assert_eq!(host.diagnostics(), [""; 0]);
 }
 
