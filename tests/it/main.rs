@@ -3,5 +3,11 @@
 #![cfg(all(feature = "cli", feature = "claude", feature = "codex", feature = "sqlite"))]
 
 mod collab;
+mod containment;
+mod damage;
+mod detached;
+mod generated;
 mod layering;
+mod refusals;
 mod task_record;
+mod turns;

@@ -7,6 +7,7 @@ mod hosts;
 #[path = "../../crates/collab-testkit/src/install.rs"]
 #[expect(unreachable_pub, reason = "the items are public in the testkit")]
 mod install;
+mod kills;
 mod simulate;
 mod test;
 mod workspace;
@@ -23,6 +24,8 @@ usage: cargo xtask TASK
   simulate [--schedules N] [--seed S]
                            crash simulated sessions, in N schedules (1000000) from seed S (0)
   bench [NAME [ARG...]]    run all benchmarks, or one
+  kills [--random N] [--seed S]
+                           SIGKILL real hosts and their owners at random times, 1,000 times
   hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
                            run the real-host tests on other versions of the hosts";
 
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         ["demo"] => demo::run(),
         ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
+        ["kills", rest @ ..] => kills::run(rest),
         ["hosts", rest @ ..] => hosts::run(rest),
         _ => {
             eprintln!("{USAGE}");

@@ -188,7 +188,9 @@ impl SessionBuilder {
                 {
                     return Err(keys::conflict(key, bound));
                 }
-                self.handle(bound.session, launcher).send_with(prompt, state.settings).await
+                // If the first try never started a turn, this one may have mended its options.
+                let session = self.handle(bound.session, launcher);
+                session.send_checked(prompt, state.settings, Some(state.profile)).await
             }
             (Err(error), _) => Err(error.into()),
         }

@@ -9,6 +9,7 @@ use super::{Session, Steer, Turn, route::Route};
 use crate::{
     Prompt, Settings,
     command::{Command, Request},
+    host::Profile,
     journal::{State, keys},
     refusal, tenure,
 };
@@ -26,7 +27,15 @@ impl Session {
         prompt: impl Into<Prompt>,
         changes: Settings,
     ) -> Result<Turn, Error> {
-        let (prompt, changes) = (prompt.into().checked().await?, changes.checked().await?);
+        self.send_checked(prompt.into().checked().await?, changes.checked().await?, None).await
+    }
+
+    pub(super) async fn send_checked(
+        &self,
+        prompt: Prompt,
+        changes: Settings,
+        profile: Option<Profile>,
+    ) -> Result<Turn, Error> {
         if changes != Settings::new() {
             self.refuse_insider().await?;
         }
@@ -36,7 +45,9 @@ impl Session {
                 return Ok(Turn::new(self.clone(), first));
             }
         }
-        let request = Request::new(Command::Send { turn: TurnId::random(), prompt }).with(changes);
+        let mut request =
+            Request::new(Command::Send { turn: TurnId::random(), prompt }).with(changes);
+        request.profile = profile.map(Box::new);
         Ok(Turn::new(self.clone(), self.submit_for_turn(request).await?))
     }
 

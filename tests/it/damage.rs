@@ -1,0 +1,79 @@
+//! A store that is damaged, or full.
+
+use crate::collab::{Collab, PROGRAM, Running, text};
+
+#[tokio::test]
+async fn damage_is_reported_with_its_place_and_spares_other_sessions() {
+    let collab = Collab::new();
+    let mut sessions = Vec::new();
+    for _ in 0..4 {
+        sessions
+            .push(text(&collab.ok(&["run", "--host", "codex", "@@say original"]).await["session"]));
+    }
+    let database = rusqlite::Connection::open(&collab.store).unwrap();
+    let mut expected = Vec::new();
+    for (session, damage) in sessions.iter().zip([
+        "UPDATE records SET bytes = CAST(replace(CAST(bytes AS TEXT), 'original', 'Original') AS BLOB) WHERE stream = ?1 AND position = ?2",
+        "DELETE FROM records WHERE stream = ?1 AND position = ?2",
+        "DELETE FROM records WHERE stream = ?1 AND position >= ?2",
+    ]) {
+        let position = collab.log(session).await.of_type("turn_ended")[0]["seq"].as_i64().unwrap();
+        assert_ne!(database.execute(damage, (format!("session/{session}"), position)).unwrap(), 0);
+        expected.push(format!("stream session/{session}, position {position}"));
+    }
+
+    let verify = collab.json(&["verify"]).await;
+    verify.refused(3, "store_damaged");
+    assert_eq!(verify.of_type("verified")[0]["damaged"], 3);
+    for (session, place) in sessions.iter().zip(&expected) {
+        assert!(
+            verify.of_type("error").iter().any(|error| text(&error["message"]).contains(place)),
+            "{place}"
+        );
+        for args in [&["status", session][..], &["log", session], &["send", session, "@@say no"]] {
+            assert!(collab.json(args).await.refused(3, "store_damaged").contains(place));
+        }
+    }
+    assert_eq!(collab.json(&["ls"]).await.of_type("status").len(), 1);
+    assert_eq!(collab.ok(&["send", &sessions[3], "@@say sound"]).await["text"], "sound");
+    assert_eq!(collab.sealed.model().times_prompted("@@say no"), 0);
+}
+
+/// A limit of zero on file size stands in for the full disk, since it needs no root.
+#[tokio::test]
+async fn a_full_disk_sends_nothing_unrecorded_and_the_session_recovers() {
+    let collab = Collab::new();
+    let through_shell = |setup: &str, args: &[&str]| {
+        let mut command = tokio::process::Command::from(collab.sealed.command("sh"));
+        let script = format!(r#"trap '' XFSZ; {setup}; exec "$0" "$@""#);
+        Running::start(command.args(["-c", &script, PROGRAM, "--store", &collab.store]).args(args))
+            .finish()
+    };
+    let started =
+        through_shell(":", &["run", "--host", "codex", "--detach", "@@run touch approved"]).await;
+    let session = text(&started.exits(0)["session"]);
+    let review = text(&collab.first(&session, "review_requested").await["review"]);
+
+    // The caller can still write its answer, but the worker cannot journal the decision.
+    let worker = collab.ok(&["status", &session]).await["worker_pid"].to_string();
+    assert!(
+        collab
+            .sealed
+            .command("prlimit")
+            .args(["--fsize=0", "--pid", &worker])
+            .status()
+            .unwrap()
+            .success()
+    );
+    collab.json(&["answer", &session, &review, "accept"]).await.refused(2, "stale_review");
+    assert!(!collab.file("approved").exists());
+    collab.no_process_is_left().await;
+
+    through_shell("ulimit -f 0", &["send", &session, "@@say no room"])
+        .await
+        .refused(3, "store_unavailable");
+    assert_eq!(collab.ok(&["send", &session, "@@say room"]).await["text"], "room");
+    assert_eq!(collab.sealed.model().times_prompted("@@say no room"), 0);
+    assert_eq!(collab.log(&session).await.of_type("turn_ended")[0]["outcome"], "lost");
+    assert_eq!(collab.ok(&["verify"]).await["damaged"], 0);
+}

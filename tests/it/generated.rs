@@ -1,0 +1,40 @@
+//! The checked-in files that are generated from the code. `UPDATE_GENERATED=1` rewrites them.
+
+use std::{env, fs, path::Path};
+
+use harness_collab::{Class, Code};
+
+use crate::collab::PROGRAM;
+
+fn check(file: &str, current: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
+    if env::var_os("UPDATE_GENERATED").is_some_and(|value| value == "1") {
+        fs::write(&path, current).unwrap();
+    }
+    assert!(
+        fs::read_to_string(path).unwrap() == current,
+        "{file} is out of date; run this test with UPDATE_GENERATED=1"
+    );
+}
+
+#[test]
+fn the_output_schema_is_current() {
+    let printed = std::process::Command::new(PROGRAM).env_clear().arg("schema").output().unwrap();
+    check("schemas/output.json", str::from_utf8(&printed.stdout).unwrap());
+}
+
+#[test]
+fn the_table_of_error_codes_is_current() {
+    let mut page = String::from(
+        "# Error codes\n\n\
+         Every error has one of these codes: `Error::code()` in Rust, and `code` in an `error` line. A code's name and\n\
+         class never change. After an *invalid* one, fix the call; it had no effect. One that *needs input* says that\n\
+         something is unproven, damaged or out of reach. A test generates this page from `collab_core::Code`.\n\n\
+         | Code | Class | Exit | Meaning |\n|---|---|---|---|\n",
+    );
+    for code in Code::ALL {
+        let class = if code.class() == Class::Invalid { "invalid | 2" } else { "needs input | 3" };
+        page += &format!("| `{code}` | {class} | {} |\n", code.meaning());
+    }
+    check("docs/errors.md", &page);
+}
