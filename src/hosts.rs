@@ -110,7 +110,7 @@ mod codex {
         if options.trust_project {
             codex = codex.trust_project(true);
         }
-        Arc::new(if options.unarchive { codex.unarchive(true) } else { codex })
+        Arc::new(if options.unarchive { codex.auto_unarchive(true) } else { codex })
     }
 
     pub(super) fn permissions(options: &RunOptions) -> Result<Permissions, Error> {

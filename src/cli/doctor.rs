@@ -41,7 +41,7 @@ pub(super) async fn doctor(
     let trial = try_containment().await;
     let words = || match &trial {
         Ok(Scope::Contained) => "containment  contained: a stop covers every descendant".to_owned(),
-        Ok(Scope::Observed) => {
+        Ok(_) => {
             "containment  observed: a process that escapes may outlive a stop unseen".to_owned()
         }
         Err(problem) => format!("containment  FAILED: {problem}"),

@@ -74,7 +74,7 @@ pub(super) async fn assign(
     }
     let proof = match options.proof {
         Some(proc_group::Scope::Observed) => Scope::Observed,
-        Some(proc_group::Scope::Contained) => Scope::Contained,
+        Some(_) => Scope::Contained,
         None => Scope::default(),
     };
     let assign = Assign::new(claims).with_proof(proof).with_data(to_json(&assignment)?);

@@ -18,6 +18,7 @@
 //! ```
 
 pub mod conformance;
+mod executable;
 mod fake;
 mod install;
 mod loopback;

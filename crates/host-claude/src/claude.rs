@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use collab_core::{Code, Error};
+use collab_core::Error;
 use harness_session::{
     HostSettings, Settings,
     host::{Conversation, Diagnosis, Feature, Host, Launch, Model, Profile, Program, Started},
@@ -50,7 +50,7 @@ struct Options {
 
 impl Claude {
     /// The versions of Claude Code that this crate's tests were run on, oldest and newest.
-    pub const TESTED_VERSIONS: RangeInclusive<&str> = "2.1.340"..="2.1.358";
+    pub(crate) const TESTED_VERSIONS: RangeInclusive<&str> = "2.1.340"..="2.1.358";
 
     /// Claude Code as the user has it.
     pub fn new() -> Self {
@@ -119,11 +119,7 @@ impl Claude {
     }
 
     pub(crate) fn files(&self) -> Result<Home, Error> {
-        self.program.home().map(Home::new).ok_or_else(|| {
-            let message =
-                "cannot tell where Claude Code keeps its files; set HOME or CLAUDE_CONFIG_DIR";
-            Error::new(Code::InvalidArgument, message)
-        })
+        self.program.home().map(Home::new)
     }
 }
 

@@ -14,7 +14,7 @@ mod permission;
 mod review;
 mod wire;
 
-pub use background::Background;
+pub use background::BackgroundRunner;
 pub use claude::{Claude, Customisations};
 pub use permission::PermissionMode;
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use collab_core::{Code, Error};
-use harness_session::host::{HostEvent, parse_line};
+use harness_session::host::{EXIT_WAIT, HostEvent, describe_exit, parse_line, with_stderr};
 use proc_group::{Lines, Tree};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -30,8 +30,6 @@ use crate::{
 
 /// The longest wait for a reply or for room in the pipe. A resume first reads the whole transcript.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// How long a host that has closed a pipe gets to exit, so that its status can be told.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 const QUEUED_EVENTS: usize = 64;
 
 /// Dropping it ends the process tree.
@@ -84,7 +82,7 @@ impl Link {
         lock(&self.shared.waiters).as_mut().map(|waiters| waiters.insert(id.clone(), waiter));
         // If the write fails, the reader has yet to find out why. Its end fails the wait.
         let written = self.write(&outbound::request(&id, request)).await;
-        let patience = if written.is_ok() { PATIENCE } else { LAST_WORDS };
+        let patience = if written.is_ok() { PATIENCE } else { EXIT_WAIT };
         let reply = match timeout(patience, reply).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(_)) => return Err(self.shared.exited().await),
@@ -173,23 +171,12 @@ impl Shared {
     }
 
     async fn exited(&self) -> Error {
-        let what = match timeout(LAST_WORDS, self.tree.exited()).await {
-            Ok(exit) => format!("Claude Code ended with {exit}"),
-            Err(_) => "Claude Code closed its pipes".to_owned(),
-        };
-        Error::new(Code::HostExited, self.with_stderr(what))
+        Error::new(Code::HostExited, describe_exit("Claude Code", &self.tree).await)
     }
 
     fn silent(&self, what: &str) -> Error {
         let what = format!("Claude Code did not {what} within {} s", PATIENCE.as_secs());
-        Error::new(Code::HostTimeout, self.with_stderr(what))
-    }
-
-    fn with_stderr(&self, what: String) -> String {
-        match self.tree.stderr_tail() {
-            tail if tail.is_empty() => what,
-            tail => format!("{what}: {tail}"),
-        }
+        Error::new(Code::HostTimeout, with_stderr(what, &self.tree))
     }
 }
 

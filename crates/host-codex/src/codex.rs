@@ -125,7 +125,7 @@ impl Codex {
     }
 
     /// Whether to unarchive a thread in order to resume or fork it. By default that is refused.
-    pub fn unarchive(mut self, unarchive: bool) -> Self {
+    pub fn auto_unarchive(mut self, unarchive: bool) -> Self {
         self.choices.unarchive = unarchive;
         self
     }
@@ -135,34 +135,6 @@ impl Codex {
     pub fn trust_project(mut self, trusted: bool) -> Self {
         self.choices.trust_project = trusted;
         self
-    }
-
-    /// Archives a thread that no live process holds. One that is archived already stays so.
-    pub async fn archive_thread(&self, id: &str) -> Result<(), Error> {
-        self.set_archived(id, true).await
-    }
-
-    /// Lets an archived thread be resumed again. One that is not archived stays so.
-    pub async fn unarchive_thread(&self, id: &str) -> Result<(), Error> {
-        self.set_archived(id, false).await
-    }
-
-    async fn set_archived(&self, id: &str, archived: bool) -> Result<(), Error> {
-        let id = files::thread_id(id)?;
-        self.briefly(async |client| {
-            let changed = match archived {
-                true => client.request(ArchiveThread::new(&id)).await.map(drop),
-                false => client.request(UnarchiveThread::new(&id)).await.map(drop),
-            };
-            match changed {
-                // Codex has the same words for a thread that is already where it should go.
-                Err(error) if error.code() == Code::UnknownConversation => {
-                    client.request(ReadThread::new(&id)).await.map(drop).map_err(|_| error)
-                }
-                changed => changed,
-            }
-        })
-        .await
     }
 
     /// Does some work with a server of its own, and stops that server.
@@ -197,8 +169,7 @@ impl Codex {
     }
 
     pub(crate) fn home_folder(&self) -> Result<PathBuf, Error> {
-        let message = "codex has no home: set HOME or CODEX_HOME";
-        self.program.home().ok_or_else(|| Error::new(Code::InvalidArgument, message))
+        self.program.home()
     }
 }
 
@@ -216,8 +187,23 @@ impl Host for Codex {
         self.program.variables()
     }
 
+    /// A thread that a live process holds is refused. One that is already as asked stays so.
     async fn set_archived(&self, native_id: &str, archived: bool) -> Result<(), Error> {
-        Codex::set_archived(self, native_id, archived).await
+        let id = files::thread_id(native_id)?;
+        self.briefly(async |client| {
+            let changed = match archived {
+                true => client.request(ArchiveThread::new(&id)).await.map(drop),
+                false => client.request(UnarchiveThread::new(&id)).await.map(drop),
+            };
+            match changed {
+                // Codex has the same words for a thread that is already where it should go.
+                Err(error) if error.code() == Code::UnknownConversation => {
+                    client.request(ReadThread::new(&id)).await.map(drop).map_err(|_| error)
+                }
+                changed => changed,
+            }
+        })
+        .await
     }
 
     fn supports(&self, feature: Feature) -> bool {

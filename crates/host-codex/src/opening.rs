@@ -243,8 +243,8 @@ pub(crate) async fn input(prompt: &Prompt) -> Result<Vec<Input>, Error> {
     for path in prompt.images() {
         // Codex would run the turn, with a note in the place of what it cannot read.
         image_media_type(path).await?;
-        input.push(Input::LocalImage { path: path.clone() });
+        input.push(Input::local_image(path));
     }
-    input.push(Input::Text { text: prompt.text().to_owned() });
+    input.push(Input::text(prompt.text()));
     Ok(input)
 }

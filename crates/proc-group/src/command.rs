@@ -196,11 +196,6 @@ impl SpawnError {
     pub fn kind(&self) -> io::ErrorKind {
         self.error.kind()
     }
-
-    /// The operating system's own error, to keep.
-    pub fn into_io_error(self) -> io::Error {
-        self.error
-    }
 }
 
 impl From<SpawnError> for io::Error {

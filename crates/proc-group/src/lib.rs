@@ -40,7 +40,7 @@ pub use lines::{LineError, Lines};
 pub use machine::MachineId;
 pub use process_id::{Liveness, ProcessId};
 pub use proof::{Process, Scope, Signal, StopProof, StopReport};
-pub use tree::{ForeignSnapshot, Snapshot, Tree};
+pub use tree::{Snapshot, Tree, WrongTree};
 
 /// Locks state that is valid after every single step, so that poisoning means nothing.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

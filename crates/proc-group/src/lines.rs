@@ -14,6 +14,7 @@ use crate::supervisor::{Status, leader_exit};
 pub enum LineError {
     /// A line passed the cap. The rest of it is skipped, and the lines after it can still be read.
     #[error("a line of output is longer than {limit} bytes")]
+    #[non_exhaustive]
     TooLong {
         /// The cap, from [`Command::max_line`](crate::Command::max_line).
         limit: usize,

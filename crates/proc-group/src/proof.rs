@@ -10,6 +10,7 @@ use crate::Exit;
 /// How much of a tree a statement covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Scope {
     /// Every descendant, whatever it did to get away.
     Contained,

@@ -100,9 +100,9 @@ impl Tree {
     }
 
     /// The processes of an earlier snapshot that are not known to have ended.
-    pub fn still_running(&self, snapshot: &Snapshot) -> Result<Vec<Process>, ForeignSnapshot> {
+    pub fn still_running(&self, snapshot: &Snapshot) -> Result<Vec<Process>, WrongTree> {
         if snapshot.root != self.identity().root() {
-            return Err(ForeignSnapshot);
+            return Err(WrongTree);
         }
         let seen = snapshot.keys.iter().zip(&snapshot.processes);
         Ok(seen
@@ -147,4 +147,4 @@ impl Snapshot {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the snapshot belongs to another tree")]
 #[non_exhaustive]
-pub struct ForeignSnapshot;
+pub struct WrongTree;

@@ -6,7 +6,7 @@ use collab_core::{
     Class, Code, Error,
     task::{Binding, Body, Decision, Note, Observation, Outcome, RunState, Runner},
 };
-use host_claude::{Background, Claude};
+use host_claude::{BackgroundRunner, Claude};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
@@ -20,9 +20,9 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub(in crate::plan) fn runner(job: &Job) -> Result<Background, Error> {
+pub(in crate::plan) fn runner(job: &Job) -> Result<BackgroundRunner, Error> {
     let profile = hosts::new(&job.terms.host, &job.options)?.profile()?;
-    Ok(Background::new(Claude::from_profile(&profile)))
+    Ok(BackgroundRunner::new(Claude::from_profile(&profile)))
 }
 
 /// Launches the session at most once, and records its ids.

@@ -24,6 +24,7 @@ pub enum StoreError {
     LeaseLost(StreamName),
     /// A stream fails its checks.
     #[error("the store is damaged: stream {stream}, position {position}: {problem}")]
+    #[non_exhaustive]
     Damaged {
         /// The stream.
         stream: StreamName,

@@ -4,13 +4,13 @@ mod run;
 
 use std::io;
 use std::path::PathBuf;
-use std::process::Command;
 
 use tempfile::TempDir;
 use tokio::sync::{Mutex, mpsc};
 
 pub use run::PuppetRun;
 
+use crate::executable;
 use crate::loopback::Loopback;
 use crate::waiting::guarded;
 
@@ -78,11 +78,7 @@ impl Puppet {
         let script = SCRIPT.replace("PORT", &server.address().port().to_string());
         let folder = tempfile::Builder::new().prefix("puppet-").tempdir()?;
         let puppet = Self { starts: Mutex::new(starts), _server: server, folder };
-        // A child writes it: a file open for writing here could be inherited by another thread's fork, and then
-        // cannot be run ("text file busy").
-        let write = r#"printf %s "$1" >"$0" && chmod +x "$0""#;
-        let status =
-            Command::new("sh").args(["-c", write]).arg(puppet.path()).arg(script).status()?;
-        if status.success() { Ok(puppet) } else { Err(io::Error::other("cannot write its script")) }
+        executable::write(&puppet.path(), &script)?;
+        Ok(puppet)
     }
 }

@@ -99,6 +99,20 @@ impl Sealed {
         self.hosts.join("bin").join(host)
     }
 
+    /// A new executable that runs a shell script, to give an adapter in the place of a host's binary.
+    ///
+    /// In the script, `claude` and `codex` are the sealed hosts, so `exec claude "$@"` changes nothing.
+    ///
+    /// # Panics
+    ///
+    /// If it cannot be written.
+    pub fn wrapper(&self, script: &str) -> PathBuf {
+        let path = self.root.join(format!("wrapper-{}", uuid::Uuid::new_v4()));
+        crate::executable::write(&path, &format!("#!/bin/sh\n{script}\n"))
+            .unwrap_or_else(|error| panic!("cannot make a wrapper: {error}"));
+        path
+    }
+
     /// The Node.js script that `npm install` gives users as `codex`. The sealed `PATH` has `node` for it.
     pub fn codex_launcher(&self) -> PathBuf {
         self.hosts.join("node_modules/@openai/codex/bin/codex.js")

@@ -141,10 +141,16 @@ impl Program {
     }
 
     /// The folder that the host will use as its home.
-    pub fn home(&self) -> Option<PathBuf> {
+    pub fn home(&self) -> Result<PathBuf, Error> {
         let set = |name| self.variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let default = || Some(set("HOME")?.join(self.default_home));
-        path::absolute(self.home.clone().or_else(|| set(self.home_variable)).or_else(default)?).ok()
+        let home = self.home.clone().or_else(|| set(self.home_variable)).or_else(default);
+        home.and_then(|home| path::absolute(home).ok()).ok_or_else(|| {
+            let Self { host, home_variable, .. } = self;
+            let message =
+                format!("cannot tell where {host} keeps its files; set HOME or {home_variable}");
+            Error::new(Code::InvalidArgument, message)
+        })
     }
 
     /// The absolute path of the program. Links are kept, so that an upgrade behind one is followed.
@@ -161,7 +167,7 @@ impl Program {
         Ok(Profile {
             host: self.host.to_owned(),
             binary: self.binary()?,
-            home: self.home(),
+            home: self.home().ok(),
             home_chosen: self.home.is_some(),
             environment_cleared: self.cleared,
             variables: self
@@ -189,7 +195,7 @@ impl Program {
         if self.home.is_some()
             || self.variable(self.home_variable).is_some_and(|home| !home.is_empty())
         {
-            command.envs(self.home().map(|home| (self.home_variable, home)));
+            command.envs(self.home().ok().map(|home| (self.home_variable, home)));
         }
         Ok(command)
     }

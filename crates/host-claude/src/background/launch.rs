@@ -12,7 +12,7 @@ use harness_session::{
 };
 use serde_json::json;
 
-use super::{Background, listing::limits};
+use super::{BackgroundRunner, listing::limits};
 use crate::{diagnose::succeeded, launch::switches};
 
 const NAME_BYTES: usize = 190;
@@ -21,7 +21,7 @@ const PROMPT_BYTES: usize = 256 * 1024;
 /// A typed `/cost` or `exit` would be a command, and the host has no switch against that.
 const LEAD_IN: &str = "Your task:\n";
 
-impl Background {
+impl BackgroundRunner {
     /// Starts a session in `directory`, which the user must have trusted in Claude Code.
     ///
     /// The host chooses the ids, so `name` is the only handle that can be recorded beforehand. It
@@ -128,7 +128,7 @@ fn check(name: &str, prompt: &Prompt, settings: &HostSettings) -> Result<(), Err
         (Feature::BackgroundWork, settings.background_work == Some(true)),
     ];
     match lacking.into_iter().find(|(_, asked)| *asked) {
-        Some((feature, _)) => Err(feature.refusal(Background::NAME)),
+        Some((feature, _)) => Err(feature.refusal(BackgroundRunner::NAME)),
         None => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ use harness_session::host::parse_line;
 use proc_group::{Captured, Limits};
 use serde::de::IgnoredAny;
 
-use super::Background;
+use super::BackgroundRunner;
 use crate::{diagnose::succeeded, wire::tolerant};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ pub(super) fn limits() -> Limits {
     Limits::new(PATIENCE).leave_descendants()
 }
 
-impl Background {
+impl BackgroundRunner {
     /// Fails if the listing failed, was late or was cut.
     pub(super) async fn list(&self, directory: &Path) -> Result<Listing, Error> {
         let flags = ["agents", "--json", "--all", "--cwd"].map(OsStr::new);

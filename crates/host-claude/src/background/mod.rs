@@ -23,10 +23,10 @@ use crate::{Claude, files::ConversationId};
 ///
 /// ```no_run
 /// use harness_session::Settings;
-/// use host_claude::{Background, Claude, PermissionMode};
+/// use host_claude::{BackgroundRunner, Claude, PermissionMode};
 ///
 /// # async fn launch() -> Result<(), collab_core::Error> {
-/// let runner = Background::new(Claude::new().permission_mode(PermissionMode::AcceptEdits));
+/// let runner = BackgroundRunner::new(Claude::new().permission_mode(PermissionMode::AcceptEdits));
 /// // Record the name first. After a crash it is all that you know of the launch.
 /// let name = "login-fix/api/1";
 /// let binding = match runner.find(name, "repo").await? {
@@ -36,13 +36,13 @@ use crate::{Claude, files::ConversationId};
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Background {
+pub struct BackgroundRunner {
     claude: Claude,
     /// The processes that a stop could not end, which later proofs must still cover.
     survivors: Arc<Mutex<HashMap<ConversationId, Foreign>>>,
 }
 
-impl Background {
+impl BackgroundRunner {
     /// Its name in a [`Binding`](collab_core::task::Binding).
     pub const NAME: &str = "claude-background";
 

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Background,
+    BackgroundRunner,
     listing::{PATIENCE, Row},
     state::judge,
 };
@@ -36,7 +36,7 @@ struct Sighting {
     listing: Option<Vec<u8>>,
 }
 
-impl Background {
+impl BackgroundRunner {
     /// Ties a binding to the session's present process.
     ///
     /// Should another process hold the session later, and the daemon not have respawned it, its
@@ -160,7 +160,7 @@ impl Sighting {
 }
 
 #[async_trait]
-impl Runner for Background {
+impl Runner for BackgroundRunner {
     fn name(&self) -> &str {
         Self::NAME
     }

@@ -1,6 +1,6 @@
 //! Real `claude --bg` sessions, through the task record.
 
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{fs, time::Duration};
 
 use collab_core::{
     Code,
@@ -12,7 +12,7 @@ use collab_core::{
 };
 use collab_testkit::{HANG_GUARD, Sealed, eventually};
 use harness_session::{Prompt, Settings, host::Host};
-use host_claude::{Background, PermissionMode};
+use host_claude::{BackgroundRunner, PermissionMode};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -21,7 +21,7 @@ use crate::support::{claude, runs};
 const NAME: &str = "task/subtask#1";
 
 struct Scene {
-    runner: Background,
+    runner: BackgroundRunner,
     lead: Coordinator,
     sealed: Sealed,
 }
@@ -43,7 +43,7 @@ impl Scene {
         let task = Task::create(Memory::new(), "task".parse().unwrap(), Value::Null).await.unwrap();
         let bid = Takeover::new(Party::agent("lead"), "the test", Duration::from_secs(600));
         Self {
-            runner: Background::new(claude(&sealed)),
+            runner: BackgroundRunner::new(claude(&sealed)),
             lead: task.take_over(bid).await.unwrap(),
             sealed,
         }
@@ -95,14 +95,9 @@ impl Scene {
     }
 
     /// A runner whose `claude` is a script. `$CLAUDE` in it is the real one.
-    fn behind(&self, script: &str) -> Background {
-        let path = self.sealed.home().join("wrapper");
-        // Written by a child: a descriptor of ours, inherited by another test's fork, would make it busy.
-        let write =
-            ["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$2""#, "sh", script, path.to_str().unwrap()];
-        assert!(self.sealed.command("sh").args(write).status().unwrap().success());
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
-        Background::new(
+    fn behind(&self, script: &str) -> BackgroundRunner {
+        let path = self.sealed.wrapper(script);
+        BackgroundRunner::new(
             claude(&self.sealed).env("CLAUDE", self.sealed.binary("claude")).binary(path),
         )
     }
@@ -125,7 +120,7 @@ async fn a_launch_is_found_by_name_and_its_result_comes_from_the_transcript() {
         .permissions(PermissionMode::AcceptEdits);
     let target = scene.launch("/cost\n@@patch made.txt hello", settings).await;
 
-    let later = Background::new(claude(&scene.sealed));
+    let later = BackgroundRunner::new(claude(&scene.sealed));
     assert_eq!(later.find(NAME, project).await.unwrap().as_ref(), Some(&target.binding));
     let again = later.launch(NAME, project, "@@say twice", &Settings::new()).await;
     assert_eq!(again.unwrap_err().code(), Code::KeyConflict);
@@ -179,7 +174,7 @@ async fn anything_but_exactly_one_matching_row_is_unknown() {
     let target = scene.launch("@@run touch x", Settings::new()).await;
     let waiting = scene.until(&target, |seen| seen.state == RunState::NeedsInput).await;
     assert!(waiting.detail.contains("claude attach"), "{}", waiting.detail);
-    let assert_unknown = async |runner: &Background, target: &Target| {
+    let assert_unknown = async |runner: &BackgroundRunner, target: &Target| {
         assert_eq!(runner.observe(target).await.unwrap().state, RunState::Unknown);
         assert_eq!(runner.interrupt(target).await.unwrap().state, RunState::Unknown);
         assert!(!runner.proof(target).await.unwrap().stopped());

@@ -1,10 +1,10 @@
 //! Claude Code's own troubles, as a session meets them.
 
-use std::fs;
+use std::{fs, os::unix::fs::symlink};
 
 use collab_core::{Code, store::Memory};
 use collab_testkit::{McpServer, Sealed, eventually};
-use harness_session::{Ending, Session, Settings, host::Host};
+use harness_session::{Approvals, Ending, Session, Settings, host::Host};
 
 use crate::support::{claude, runs};
 
@@ -66,4 +66,46 @@ async fn a_killed_hosts_turn_is_lost_its_servers_go_and_the_conversation_goes_on
     assert_eq!(sealed.model().requests().last().unwrap().directives()[0], "@@say before");
     assert_eq!(sealed.model().times_prompted("@@run sleep 600 && true"), 1);
     assert!(session.close().await.unwrap().stopped());
+}
+
+#[tokio::test]
+async fn a_close_waits_for_a_save_that_comes_after_the_end_of_input() {
+    let (sealed, store) = (Sealed::new(), Memory::new());
+    let late = sealed.wrapper(
+        r#"{ cat; sleep 0.3; [ ! -e ~/unsaved ] || mv ~/unsaved "$(readlink ~/place)"; } | claude "$@""#,
+    );
+    let host = claude(&sealed).binary(late);
+    let builder = || Session::builder(host.clone(), store.clone());
+    let session = builder().cwd(sealed.project()).open().await.unwrap();
+    say(&session, "earlier").await;
+    let file = host.conversations(1).await.unwrap().remove(0).path;
+    symlink(&file, sealed.home().join("place")).unwrap();
+    fs::rename(&file, sealed.home().join("unsaved")).unwrap();
+    assert!(session.close().await.unwrap().stopped());
+
+    let session = builder().resume(session.id()).open().await.unwrap();
+    say(&session, "later").await;
+    let request = sealed.model().wait_for_prompt("@@say later").await;
+    assert_eq!(request.directives(), ["@@say earlier", "@@say later"]);
+    session.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_command_that_outlives_an_interrupt_writes_nothing_after_the_stop() {
+    let sealed = Sealed::new();
+    let session = open(&sealed, &Memory::new(), Settings::new().approvals(Approvals::All)).await;
+    let file = sealed.project().join("late");
+    let writer = "while touch late; do sleep 0.01; done";
+    let command = format!("@@run (setsid sh -c '{writer}' >/dev/null 2>&1 &); sleep 600");
+    let turn = session.send(command).await.unwrap();
+    eventually("the command writes", || file.exists()).await;
+    assert_eq!(session.interrupt(turn.id()).await.unwrap().ending, Ending::Interrupted);
+    fs::remove_file(&file).unwrap();
+    eventually("it writes after the interrupt", || file.exists()).await;
+
+    assert!(session.stop().await.unwrap().stopped());
+    fs::remove_file(&file).unwrap();
+    say(&session, "onward").await;
+    session.close().await.unwrap();
+    assert!(!file.exists());
 }

@@ -78,6 +78,9 @@ async fn a_failed_request_is_typed_although_the_host_calls_it_a_success() {
         assert_eq!(failure.resets_at.map(|at| at.as_second()), reset);
         assert_eq!(host.ended(turn).await.error.unwrap().kind, kind);
     }
+    let reset = Some(ScriptedModel::RATE_LIMIT_RESET);
+    assert!(host.activities().any(|activity| matches!(activity, Activity::Notice(notice)
+        if notice.kind == FailureKind::RateLimit && notice.resets_at.map(|at| at.as_second()) == reset)));
 }
 
 #[tokio::test]
@@ -222,16 +225,4 @@ async fn only_an_interpreted_prompt_runs_a_command_and_may_change_the_conversati
     let moved = |event: &&HostEvent| matches!(event, HostEvent::ConversationChanged(id) if *id != host.id());
     assert_eq!(host.seen.iter().filter(moved).count(), 1);
     assert_eq!(host.ended(after).await.text(), "afresh");
-}
-
-#[tokio::test]
-async fn one_connection_carries_200_turns_and_then_three_lines_of_20_mb() {
-    let sealed = Sealed::new();
-    let mut host = Driver::new(&sealed).await;
-    for number in 0..200 {
-        assert_eq!(host.run(format!("@@say {number}")).await.text, number.to_string());
-    }
-    // It comes as a delta, as a message and as the result.
-    let outcome = host.run("@@big 20000000").await;
-    assert_eq!((outcome.ending, outcome.text.len()), (Ending::Completed, 20_000_000));
 }

@@ -18,6 +18,7 @@ pub enum Error {
     Start(collab_core::Error),
     /// The server answered with an error.
     #[error("codex refused {method}: {message}")]
+    #[non_exhaustive]
     Rejected {
         /// The request's method.
         method: String,
@@ -43,6 +44,7 @@ pub enum Error {
     Withdrawn,
     /// Nothing came in time. The request may still take effect.
     #[error("codex did not send {awaited} within {limit:?}")]
+    #[non_exhaustive]
     Timeout {
         /// What was waited for.
         awaited: String,

@@ -1,9 +1,10 @@
 //! The task that reads the server's output.
 
-use std::{sync::Weak, time::Duration};
+use std::sync::Weak;
 
-use proc_group::{LineError, Lines, Tree};
-use tokio::{sync::mpsc, time::timeout};
+use harness_session::host::describe_exit;
+use proc_group::{LineError, Lines};
+use tokio::sync::mpsc;
 
 use super::{
     Error, Event, ServerRequest,
@@ -11,9 +12,7 @@ use super::{
     protocol::Notification,
     wire::Wire,
 };
-
-/// How long after the end of its output a server may take to exit, for its status to be reported.
-pub(super) const EXIT_WAIT: Duration = Duration::from_secs(2);
+use crate::codex::NAME;
 
 /// It holds the wire only for moments, so that dropping the last client ends the tree.
 pub(super) async fn read(mut lines: Lines, weak: Weak<Wire>, events: mpsc::Sender<Event>) {
@@ -21,7 +20,7 @@ pub(super) async fn read(mut lines: Lines, weak: Weak<Wire>, events: mpsc::Sende
         let Some(wire) = weak.upgrade() else { break };
         let event = match line {
             Ok(line) => decode(line).and_then(|message| route(message, &wire, &weak)),
-            Err(LineError::TooLong { limit }) => {
+            Err(LineError::TooLong { limit, .. }) => {
                 wire.fail_waiters(&Error::Oversized(limit));
                 Some(Event::Oversized(limit))
             }
@@ -35,7 +34,7 @@ pub(super) async fn read(mut lines: Lines, weak: Weak<Wire>, events: mpsc::Sende
     }
     let mut last_words = "the client of codex was dropped".to_owned();
     if let Some(wire) = weak.upgrade() {
-        last_words = describe_exit(&wire.tree).await;
+        last_words = describe_exit(NAME, &wire.tree).await;
         wire.ledger.send_modify(|ledger| ledger.exited = Some(last_words.clone()));
         wire.fail_waiters(&Error::Exited(last_words.clone()));
     }
@@ -71,16 +70,5 @@ fn route(message: Message, wire: &Wire, weak: &Weak<Wire>) -> Option<Event> {
             Some(Event::Notification(notification))
         }
         Message::Unreadable(line) => Some(Event::Unreadable(line)),
-    }
-}
-
-async fn describe_exit(tree: &Tree) -> String {
-    let what = match timeout(EXIT_WAIT, tree.exited()).await {
-        Ok(exit) => format!("codex ended with {exit}"),
-        Err(_) => "codex closed its output".to_owned(),
-    };
-    match tree.stderr_tail() {
-        tail if tail.is_empty() => what,
-        tail => format!("{what}: {tail}"),
     }
 }

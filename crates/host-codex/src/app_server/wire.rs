@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use harness_session::host::EXIT_WAIT;
 use proc_group::Tree;
 use serde_json::{Value, value::RawValue};
 use tokio::{
@@ -83,7 +84,7 @@ impl Wire {
             let error = self.tree.write_line(message.to_string()).await.err()?;
             // The reader is about to learn the status and stderr, which say more than a broken pipe.
             let mut ledger = self.ledger.subscribe();
-            let exit = timeout(reader::EXIT_WAIT, ledger.wait_for(|now| now.exited.is_some()));
+            let exit = timeout(EXIT_WAIT, ledger.wait_for(|now| now.exited.is_some()));
             let last_words = exit.await.ok().and_then(|ledger| ledger.ok()?.exited.clone());
             Some(last_words.unwrap_or_else(|| format!("cannot write to codex: {error}")))
         };

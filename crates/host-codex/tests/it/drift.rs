@@ -4,7 +4,10 @@ use std::{fs, time::Duration};
 
 use collab_core::TurnId;
 use collab_testkit::{McpServer, Sealed};
-use harness_session::{Decision, Prompt, Settings, host::Start};
+use harness_session::{
+    Decision, Prompt, Settings,
+    host::{Host, Start},
+};
 use host_codex::{
     ApprovalPolicy, Reviewer, Sandbox,
     app_server::{Client, Options, protocol::*},
@@ -254,7 +257,7 @@ async fn all_that_we_send_meets_the_schema() {
         .unwrap()
         .close()
         .await;
-    codex.archive_thread(&id).await.unwrap();
+    codex.set_archived(&id, true).await.unwrap();
 
     let (client, _) = Client::connect(&codex, Options::new().cwd(sealed.project())).await.unwrap();
     client.request(UnarchiveThread::new(&id)).await.unwrap();

@@ -5,8 +5,8 @@ use std::fs;
 use collab_core::Code;
 use collab_testkit::{McpServer, Sealed};
 use harness_session::{
-    Decision, Ending, ReviewKind, Settings,
-    host::{HostEvent, Start},
+    Choice, Decision, Ending, ReviewKind, Settings,
+    host::{Host, HostEvent, Launch, Start},
 };
 use serde_json::{Value, json};
 
@@ -31,6 +31,7 @@ async fn the_defaults_ask_before_a_command_writes_whatever_the_user_configured()
     let (request, subject) = link.review().await;
     assert_eq!(subject.kind, ReviewKind::Command);
     assert!(subject.command.unwrap().contains("touch x"));
+    assert!(!subject.choices.contains(&Choice::AcceptEdited));
     assert!(!sealed.project().join("x").exists());
 
     link.connection.answer(&request, &Decision::AcceptForSession).await.unwrap();
@@ -157,9 +158,17 @@ async fn an_mcp_server_gets_its_secret_outside_argv_and_does_not_outlive_the_sto
 }
 
 #[tokio::test]
-async fn an_mcp_server_that_cannot_start_is_an_error() {
+async fn an_mcp_server_that_cannot_start_or_speaks_sse_is_an_error() {
     let sealed = Sealed::new();
     let config = json!({"mcpServers": {"broken": {"command": "/no/such/program"}}});
     let error = with_server(&sealed, config).await.err().unwrap();
     assert!(error.message().contains("broken"), "{error}");
+
+    let config = json!({"mcpServers": {"old": {"type": "sse", "url": sealed.model().url()}}});
+    let path = sealed.home().join("sse.json");
+    fs::write(&path, config.to_string()).unwrap();
+    let settings = Settings::new().mcp_config(path).for_host().clone();
+    let launch = Launch::new(sealed.project().into(), Start::New, settings);
+    let error = codex(&sealed).start(launch).await.err().unwrap();
+    assert_eq!(error.code(), Code::Unsupported, "{error}");
 }

@@ -143,20 +143,20 @@ async fn a_held_thread_is_refused_and_an_archived_one_resumes_only_if_asked() {
     let id = link.id();
     let refusal = async || Link::resume(&codex, &sealed, &id).await.err().unwrap().code();
     assert_eq!(refusal().await, Code::ConversationInUse);
-    assert_eq!(codex.archive_thread(&id).await.unwrap_err().code(), Code::ConversationInUse);
+    assert_eq!(codex.set_archived(&id, true).await.unwrap_err().code(), Code::ConversationInUse);
     link.close().await;
 
-    codex.archive_thread(&id).await.unwrap();
-    codex.archive_thread(&id).await.unwrap();
+    codex.set_archived(&id, true).await.unwrap();
+    codex.set_archived(&id, true).await.unwrap();
     assert!(codex.inspect(&id).await.unwrap().archived);
     assert_eq!(refusal().await, Code::ConversationArchived);
-    Link::resume(&codex.clone().unarchive(true), &sealed, &id).await.unwrap().close().await;
+    Link::resume(&codex.clone().auto_unarchive(true), &sealed, &id).await.unwrap().close().await;
     assert!(!codex.inspect(&id).await.unwrap().archived);
 
-    codex.archive_thread(&id).await.unwrap();
-    codex.unarchive_thread(&id).await.unwrap();
+    codex.set_archived(&id, true).await.unwrap();
+    codex.set_archived(&id, false).await.unwrap();
     assert!(!codex.inspect(&id).await.unwrap().archived);
-    let unknown = codex.unarchive_thread("01900000-0000-7000-8000-000000000000").await;
+    let unknown = codex.set_archived("01900000-0000-7000-8000-000000000000", false).await;
     assert_eq!(unknown.unwrap_err().code(), Code::UnknownConversation);
 }
 
@@ -182,7 +182,7 @@ async fn the_diagnosis_says_what_is_amiss_and_how_to_mend_it() {
 #[test]
 fn a_profile_restores_the_choices_and_holds_no_value() {
     let codex =
-        Codex::new().binary("/bin/sh").home("/somewhere").unarchive(true).trust_project(true);
+        Codex::new().binary("/bin/sh").home("/somewhere").auto_unarchive(true).trust_project(true);
     let profile = codex.profile().unwrap();
     assert_eq!(Codex::from_profile(&profile).profile().unwrap(), profile);
     assert_eq!(profile.options, json!({"unarchive": true, "trust_project": true}));

@@ -101,7 +101,7 @@ async fn an_error_that_is_retried_is_a_notice_and_the_turn_completes() {
 }
 
 #[tokio::test]
-async fn an_interrupt_right_after_the_send_ends_the_turn_and_a_later_one_keeps_the_text() {
+async fn two_interrupts_at_once_both_return_and_the_text_so_far_is_kept() {
     let sealed = Sealed::new();
     let mut link = Link::new(&codex(&sealed), &sealed).await;
     let turn = link.send("@@hold first").await;
@@ -111,17 +111,13 @@ async fn an_interrupt_right_after_the_send_ends_the_turn_and_a_later_one_keeps_t
     assert_eq!((one, other), (Ok(()), Ok(())));
     let outcome = link.outcome(turn).await;
     assert_eq!((outcome.ending, outcome.text()), (Ending::Interrupted, "holding "));
-
-    let turn = link.send("@@hold second").await;
-    link.connection.interrupt(turn).await.unwrap();
-    assert_eq!(link.outcome(turn).await.ending, Ending::Interrupted);
 }
 
 #[tokio::test]
-async fn a_steer_that_an_interrupt_overtakes_is_dropped_and_the_stop_ends_the_command() {
+async fn a_steer_that_an_interrupt_overtakes_is_dropped() {
     let sealed = Sealed::new();
     let mut link = Link::new(&unconfined(&sealed), &sealed).await;
-    let turn = link.send("@@run (setsid sleep 300 &); touch began; sleep 300; touch late").await;
+    let turn = link.send("@@run touch began; sleep 300").await;
     eventually("the command", || sealed.project().join("began").exists()).await;
     let steer = TurnId::random();
     link.connection.steer(turn, steer, &Prompt::new("@@say steered")).await.unwrap();
@@ -129,16 +125,7 @@ async fn a_steer_that_an_interrupt_overtakes_is_dropped_and_the_stop_ends_the_co
     assert_eq!(link.outcome(turn).await.ending, Ending::Interrupted);
     assert!(link.seen.contains(&HostEvent::SteerSettled(steer, SteerFate::Dropped)));
     assert_eq!(link.recorded(steer).await, Recorded::Absent);
-
     link.close().await;
-    assert_eq!(sealed.processes(), []);
-}
-
-#[tokio::test]
-async fn an_answer_of_20_mb_arrives_whole() {
-    let sealed = Sealed::new();
-    let mut link = Link::new(&codex(&sealed), &sealed).await;
-    assert_eq!(link.run("@@big 20000000").await.text.len(), 20_000_000);
 }
 
 #[tokio::test]

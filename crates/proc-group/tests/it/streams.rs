@@ -46,7 +46,7 @@ async fn the_cap_is_per_line_and_reading_goes_on_after_it() {
     let lines =
         all_lines(sh("echo 1234; head -c 1000000 /dev/zero; echo; echo 5678").max_line(4)).await;
     assert!(
-        matches!(&lines[..], [Ok(a), Err(LineError::TooLong { limit: 4 }), Ok(b)] if a == b"1234" && b == b"5678")
+        matches!(&lines[..], [Ok(a), Err(LineError::TooLong { limit: 4, .. }), Ok(b)] if a == b"1234" && b == b"5678")
     );
 }
 

@@ -157,6 +157,7 @@ pub enum UpdateKind {
     /// It is removed.
     Delete,
     /// It is edited.
+    #[non_exhaustive]
     Update {
         /// Its new path, if it is also moved.
         move_path: Option<String>,

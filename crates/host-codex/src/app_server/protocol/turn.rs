@@ -14,20 +14,40 @@ use super::{Item, Page};
 #[non_exhaustive]
 pub enum Input {
     /// Text.
+    #[non_exhaustive]
     Text {
         /// The text.
         text: String,
     },
     /// An image file. Codex puts a note in the place of one that it cannot read.
+    #[non_exhaustive]
     LocalImage {
         /// Its path.
         path: PathBuf,
     },
     /// An image in a URL.
+    #[non_exhaustive]
     Image {
         /// A `data:` URL.
         url: String,
     },
+}
+
+impl Input {
+    /// Makes a [`Text`](Self::Text).
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
+
+    /// Makes a [`LocalImage`](Self::LocalImage).
+    pub fn local_image(path: impl Into<PathBuf>) -> Self {
+        Self::LocalImage { path: path.into() }
+    }
+
+    /// Makes an [`Image`](Self::Image).
+    pub fn image(url: impl Into<String>) -> Self {
+        Self::Image { url: url.into() }
+    }
 }
 
 request! {
@@ -67,7 +87,7 @@ impl StartTurn {
 
     /// A turn whose prompt is only text.
     pub fn text(thread: impl Into<String>, text: impl Into<String>) -> Self {
-        Self::new(thread, vec![Input::Text { text: text.into() }])
+        Self::new(thread, vec![Input::text(text)])
     }
 }
 
