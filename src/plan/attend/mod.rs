@@ -69,11 +69,17 @@ impl Attendant {
                 if self.assignment.job.terms.background {
                     background::launch(self).await?;
                 }
-                tokio::select! {
+                let target = self.target().await?;
+                let worked = tokio::select! {
                     biased;
-                    called_off = self.called_off() => called_off?,
-                    worked = self.work() => worked?,
+                    called_off = self.called_off() => called_off,
+                    worked = self.work() => worked,
+                };
+                // If a person has closed the attempt, its claims are gone and its agent must not go on.
+                if worked.as_ref().is_err_and(|error| error.code() == Code::AttemptClosed) {
+                    self.runner.stop(&target, None).await?;
                 }
+                worked?;
             }
             if self.current().await?.cancel.is_some() { self.give_up().await } else { Ok(()) }
         };
@@ -121,18 +127,12 @@ impl Attendant {
         }
     }
 
-    /// Resolves when the attempt is to be cancelled. If a person closes it, its agent must not go on.
+    /// Resolves when the attempt is to be cancelled, and fails once it is closed.
     async fn called_off(&self) -> Result<(), Error> {
-        let mut target = self.target().await?;
         loop {
             let position = self.task.position().await?;
-            match self.current().await {
-                Ok(attempt) if attempt.cancel.is_some() => return Ok(()),
-                Ok(attempt) => target.binding = attempt.binding.unwrap_or(target.binding),
-                Err(error) if error.code() == Code::AttemptClosed => {
-                    return self.runner.stop(&target, None).await.map(drop);
-                }
-                Err(error) => return Err(error),
+            if self.current().await?.cancel.is_some() {
+                return Ok(());
             }
             self.plans.store.changed(self.task.stream(), position).await?;
         }
