@@ -37,6 +37,7 @@ pub(crate) use on_both_hosts;
 pub(crate) struct Collab {
     pub sealed: Sealed,
     pub store: String,
+    variables: Vec<(&'static str, String)>,
 }
 
 /// A command that has ended.
@@ -57,14 +58,23 @@ pub(crate) struct Running {
 impl Collab {
     pub(crate) fn new() -> Self {
         let sealed = Sealed::new();
-        let store = sealed.home().join("store/collab.db").display().to_string();
-        Self { sealed, store }
+        let file = || sealed.home().join("store/collab.db").display().to_string();
+        let store = std::env::var("COLLAB_TEST_STORE").unwrap_or_else(|_| file());
+        Self { sealed, store, variables: Vec::new() }
+    }
+
+    /// Sets a variable for every command.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
+        self.variables.push((name, value.to_owned()));
+        self
     }
 
     /// The command, for people.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::from(self.sealed.command(PROGRAM));
         command.env("COLLAB_STORE", &self.store).args(args).stdin(Stdio::null()).kill_on_drop(true);
+        command.envs(self.variables.iter().cloned());
         command
     }
 

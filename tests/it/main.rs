@@ -8,6 +8,9 @@ mod damage;
 mod detached;
 mod generated;
 mod layering;
+#[cfg(feature = "postgres")]
+mod machines;
+mod plans;
 mod refusals;
 mod task_record;
 mod turns;

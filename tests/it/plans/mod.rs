@@ -1,0 +1,114 @@
+//! Plans, through `collab task` on the real hosts.
+
+mod background;
+mod claims;
+mod crashes;
+mod file;
+mod people;
+mod running;
+mod steering;
+
+use std::{fs, time::Duration};
+
+use collab_testkit::HANG_GUARD;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::collab::{Collab, Finished, Running, text};
+
+/// A subtask whose host runs any command unconfined. `keys` are more lines of TOML.
+pub(crate) fn subtask(id: &str, host: &str, prompt: &str, keys: &str) -> String {
+    let sandbox = if host == "codex" { "sandbox = 'danger-full-access'\n" } else { "" };
+    asking(id, host, prompt, &format!("approve = 'all'\n{sandbox}{keys}"))
+}
+
+/// A subtask whose host asks before it writes.
+pub(crate) fn asking(id: &str, host: &str, prompt: &str, keys: &str) -> String {
+    format!("\n[[subtask]]\nid = '{id}'\nhost = '{host}'\nprompt = {}\n{keys}\n", json!(prompt))
+}
+
+/// One subtask of a `task` line.
+#[track_caller]
+pub(crate) fn row<'a>(status: &'a Value, id: &str) -> &'a Value {
+    let mut rows = status["subtasks"].as_array().into_iter().flatten();
+    rows.find(|row| row["id"] == id).unwrap_or_else(|| panic!("no {id} in {status:#}"))
+}
+
+/// A subtask's state, its attempt, and whether it holds its claims.
+#[track_caller]
+pub(crate) fn standing<'a>(status: &'a Value, id: &str) -> (&'a str, u64, bool) {
+    let row = row(status, id);
+    (row["state"].as_str().unwrap(), row["attempt"].as_u64().unwrap(), row["claims_held"] == true)
+}
+
+impl Collab {
+    /// Writes `TASK.toml` into the project. `rest` follows the id.
+    pub(crate) fn plan(&self, task: &str, rest: &[String]) {
+        fs::write(self.file(&format!("{task}.toml")), format!("id = '{task}'\n{}", rest.concat()))
+            .unwrap();
+    }
+
+    pub(crate) fn start_plan(&self, task: &str) -> Running {
+        self.spawn(&["task", "run", &format!("{task}.toml")])
+    }
+
+    pub(crate) async fn run_plan(&self, task: &str) -> Finished {
+        self.start_plan(task).finish().await
+    }
+
+    /// Waits until a subtask's row passes a test, and gives the row.
+    pub(crate) async fn until_row(
+        &self,
+        task: &str,
+        id: &str,
+        wanted: impl Fn(&Value) -> bool,
+    ) -> Value {
+        let deadline = Instant::now() + HANG_GUARD;
+        loop {
+            let status = self.json(&["task", "status", task]).await;
+            if status.code == Some(0) && wanted(row(status.exits(0), id)) {
+                return row(status.exits(0), id).clone();
+            }
+            assert!(Instant::now() < deadline, "still waiting for {id}: {status:#?}");
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Waits until a subtask's note has these words.
+    pub(crate) async fn until_note(&self, task: &str, id: &str, words: &str) -> Value {
+        self.until_row(task, id, |row| {
+            row["note"].as_str().is_some_and(|note| note.contains(words))
+        })
+        .await
+    }
+
+    /// The envelopes that took effect, each as `TYPE subtask`.
+    pub(crate) async fn story(&self, task: &str) -> Vec<String> {
+        let log = self.json(&["task", "log", task]).await;
+        log.exits(0);
+        let applied = log
+            .lines
+            .iter()
+            .filter(|line| line["verdict"] == "applied")
+            .map(|line| &line["envelope"]);
+        applied
+            .map(|sent| {
+                format!("{} {}", text(&sent["type"]), sent["subtask"].as_str().unwrap_or("-"))
+            })
+            .collect()
+    }
+
+    /// The whole prompts that had this line, in order.
+    pub(crate) fn prompts(&self, line: &str) -> Vec<String> {
+        let requests = self.sealed.model().requests();
+        let prompted = requests.iter().filter(|request| request.is_prompted_by(line));
+        prompted.map(|request| request.prompt().to_owned()).collect()
+    }
+}
+
+/// Asserts that the story has these lines in this order, among others.
+#[track_caller]
+pub(crate) fn in_order(story: &[String], lines: &[&str]) {
+    let mut rest = story.iter();
+    assert!(lines.iter().all(|line| rest.any(|told| told == line)), "{lines:?} in {story:#?}");
+}

@@ -1,0 +1,133 @@
+//! A person's cancel, retry and resolve.
+
+use collab_testkit::eventually;
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::{in_order, row, standing, subtask};
+use crate::collab::{Collab, on_both_hosts, text};
+
+on_both_hosts!(a_cancel_stops_the_tree_and_is_not_retried);
+
+async fn a_cancel_stops_the_tree_and_is_not_retried(host: &str) {
+    let collab = Collab::new();
+    collab.plan(
+        "t",
+        &[
+            subtask("a", host, "@@run touch begun; tail -f /dev/null", "retries = 3"),
+            subtask("child", host, "@@say child", "after = 'a'"),
+        ],
+    );
+    let run = collab.start_plan("t");
+    eventually("the command runs", || collab.file("begun").exists()).await;
+    collab.json(&["task", "retry", "t", "a"]).await.refused(2, "attempt_open");
+    assert!(
+        collab
+            .json(&["task", "cancel", "t", "child"])
+            .await
+            .refused(2, "unknown_subtask")
+            .contains("pending")
+    );
+
+    assert_eq!(
+        standing(&collab.ok(&["task", "cancel", "t", "a"]).await, "a"),
+        ("cancelled", 1, false)
+    );
+    let finished = run.finish().await;
+    assert_eq!(
+        (&finished.exits(1)["state"], standing(finished.exits(1), "a").1),
+        (&json!("cancelled"), 1)
+    );
+    in_order(&collab.story("t").await, &["CANCEL a", "CANCELLED a"]);
+    collab.json(&["task", "cancel", "t", "a"]).await.refused(2, "not_cancellable");
+    collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn a_cancel_needs_no_coordinator_and_stops_a_check_too() {
+    let collab = Collab::new();
+    collab.plan(
+        "t",
+        &[
+            subtask("turn", "claude", "@@hold gate", "writes = ['a']"),
+            subtask(
+                "check",
+                "codex",
+                "@@say hi",
+                "writes = ['b']\ncheck = 'touch begun; sleep 600'",
+            ),
+        ],
+    );
+    let run = collab.start_plan("t");
+    collab.sealed.model().wait_for_prompt("@@hold gate").await;
+    eventually("the check runs", || collab.file("begun").exists()).await;
+    run.signal_group(Signal::SIGKILL);
+    run.finish().await;
+    for id in ["turn", "check"] {
+        assert_eq!(
+            standing(&collab.ok(&["task", "cancel", "t", id]).await, id),
+            ("cancelled", 1, false)
+        );
+    }
+    collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn a_live_coordinator_takes_in_a_resolve_a_stop_and_a_retry() {
+    let collab = Collab::new();
+    let model = collab.sealed.model();
+    collab.plan(
+        "t",
+        &[
+            subtask("vouched", "codex", "@@hold never", "writes = ['a']"),
+            subtask("stopped", "claude", "@@hold gate", "writes = ['b']\nretries = 3"),
+            subtask("child", "codex", "@@say child", "after = 'vouched'\nwrites = ['c']"),
+        ],
+    );
+    let run = collab.start_plan("t");
+    model.wait_for_prompt("@@hold never").await;
+    model.wait_for_prompt("@@hold gate").await;
+    let status = collab.ok(&["task", "status", "t"]).await;
+    collab.ok(&["stop", &text(&row(&status, "stopped")["session"])]).await;
+    collab.until_row("t", "stopped", |row| row["state"] == "cancelled").await;
+    model.release("gate");
+    collab.ok(&["task", "retry", "t", "stopped"]).await;
+    collab
+        .ok(&[
+            "task",
+            "resolve",
+            "t",
+            "vouched",
+            "--outcome",
+            "completed",
+            "--reason",
+            "done by hand",
+        ])
+        .await;
+
+    assert_eq!(standing(run.finish().await.exits(0), "stopped"), ("completed", 2, false));
+    assert!(collab.prompts("@@say child")[0].contains("done by hand"));
+    collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn what_does_not_exist_is_refused() {
+    let collab = Collab::new();
+    collab.json(&["task", "status", "t"]).await.refused(2, "unknown_task");
+    collab.plan("t", &[subtask("a", "codex", "hi", "on = []")]);
+    let run = collab.start_plan("t");
+    collab.until_note("t", "a", "no node is running").await;
+    collab.json(&["task", "log", "other"]).await.refused(2, "unknown_task");
+    for verb in ["cancel", "retry", "recover", "resolve"] {
+        assert!(
+            collab
+                .json(&["task", verb, "t", "b"])
+                .await
+                .refused(2, "unknown_subtask")
+                .contains("not in the plan")
+        );
+    }
+    collab.ok(&["task", "cancel", "t", "a"]).await;
+    assert_eq!(standing(run.finish().await.exits(1), "a"), ("cancelled", 1, false));
+    assert!(collab.sealed.model().requests().is_empty());
+}
