@@ -8,6 +8,7 @@ mod hosts;
 #[expect(unreachable_pub, reason = "the items are public in the testkit")]
 mod install;
 mod kills;
+mod package;
 mod simulate;
 mod test;
 mod workspace;
@@ -26,6 +27,7 @@ usage: cargo xtask TASK
   bench [NAME [ARG...]]    run all benchmarks, or one
   kills [--random N] [--seed S]
                            SIGKILL real hosts and their owners at random times, 1,000 times
+  package                  build each crate and feature alone, package them, and use them from outside
   hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
                            run the real-host tests on other versions of the hosts";
 
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
         ["kills", rest @ ..] => kills::run(rest),
+        ["package"] => package::run(),
         ["hosts", rest @ ..] => hosts::run(rest),
         _ => {
             eprintln!("{USAGE}");
