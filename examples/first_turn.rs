@@ -20,7 +20,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("the library ran a turn");
 
     for collab in std::env::args().skip(1) {
-        let output = sealed.command(&collab).args(["run", "--host", "codex", "@@say hello"]).output()?;
+        let output =
+            sealed.command(&collab).args(["run", "--host", "codex", "@@say hello"]).output()?;
         assert!(output.status.success() && output.stdout == b"hello\n", "{output:?}");
         println!("{collab} ran a turn");
     }

@@ -21,20 +21,23 @@ pub(super) async fn answer(context: &mut Context, args: AnswerArgs) -> Result<Ex
     };
     let line = Line::Answered { session: session.id(), review: review.id, answered };
     context.console.result(line, || words().to_owned()).await?;
-    Ok(if answered.delivered || answered.duplicate { Exit::Done } else { Exit::Unproven })
+    Ok(if answered.delivered { Exit::Done } else { Exit::Unproven })
 }
 
 /// A waiting review, or else a settled one, so that a repeated answer is read as the first was.
 async fn find(session: &Session, prefix: &str) -> Result<Review, Error> {
-    /// Decisions further back are forgotten anyway.
+    /// Searched first, so that the usual repeat does not read the whole journal.
     const RECENT_RECORDS: u64 = 1024;
 
     let wanted = prefix.trim().to_lowercase();
     let fits = |id: ReviewId| !wanted.is_empty() && id.to_string().starts_with(&wanted);
     let status = session.status().await?;
     let mut found: Vec<_> = status.reviews.into_iter().filter(|review| fits(review.id)).collect();
-    if found.is_empty() {
-        let mut events = session.events(status.last_seq.saturating_sub(RECENT_RECORDS));
+    for after in [status.last_seq.saturating_sub(RECENT_RECORDS), 0] {
+        if !found.is_empty() {
+            break;
+        }
+        let mut events = session.events(after);
         while let Some(entry) = events.next().await? {
             if let Event::ReviewRequested(review) = entry.event
                 && fits(review.id)

@@ -1,20 +1,13 @@
 //! The commands that act on a session without starting a turn.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use collab_core::{Code, Error};
 use harness_session::{Catalog, Doubt, Entry, Event, Session, Settings, Turn};
 use proc_group::Scope;
 
-use super::{
-    Context, Exit,
-    args::SessionArg,
-    describe,
-    follow::{self, CtrlC},
-    line::Line,
-    read, start,
-};
-use crate::options::RunOptions;
+use super::{Context, Exit, args::SessionArg, describe, follow, line::Line, read, start};
+use crate::{hosts, options::RunOptions};
 
 pub(super) async fn wait(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
     let session = context.stores.attach(session).await?;
@@ -22,7 +15,7 @@ pub(super) async fn wait(context: &mut Context, session: &SessionArg) -> Result<
     if session.status().await?.worker_pid.is_none() {
         session.recover().await?;
     }
-    follow::to_the_end(context, session.current_turn().await?, CtrlC::listen()?).await
+    follow::to_the_end(context, &session, session.current_turn()).await
 }
 
 pub(super) async fn steer(
@@ -86,10 +79,14 @@ pub(super) async fn recover(
     proof: Option<Scope>,
     host_bin: Option<PathBuf>,
 ) -> Result<Exit, Error> {
-    let (store, id) = context.stores.find(session).await?;
-    let session =
-        start::take_up(context, store, id, &RunOptions { host_bin, ..RunOptions::default() })
-            .await?;
+    let session = if host_bin.is_some() {
+        let (store, id) = context.stores.find(session).await?;
+        let profile = Catalog::new(Arc::clone(&store)).status(id).await?.profile;
+        let host = hosts::restore(profile, &RunOptions { host_bin, ..RunOptions::default() })?;
+        Session::builder(host, store).resume(id).detach(context.stores.launcher()?).await?
+    } else {
+        context.stores.attach(session).await?
+    };
     session.recover_with(proof.into_iter().fold(Settings::new(), Settings::proof)).await?;
     // A turn whose worker lives needs no recovery, and has no end to print yet.
     let status = session.status().await?;
@@ -130,5 +127,5 @@ async fn print_end_of(context: &mut Context, mut turn: Turn) -> Result<Exit, Err
             return stop.map(|_| Exit::Done);
         }
     }
-    turn.outcome().await.map(|_| Exit::Done)
+    Err(follow::cut_short(turn).await)
 }

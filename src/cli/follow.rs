@@ -1,103 +1,39 @@
-//! Watching a turn to its end: its output, its reviews, and Ctrl-C.
+//! Watching a turn to its end: its output and its reviews.
 
-use collab_core::{Code, Error, TurnId};
+use collab_core::{Code, Error};
 use harness_session::{Ending, Entry, Event, Outcome, Session, Turn};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
-};
 
-use super::{Context, Exit, ask::Asker, console::Console, describe, text::brief};
-
-/// Counts presses, and remembers one that came before there was a turn to interrupt.
-pub(super) struct CtrlC {
-    signal: Signal,
-    heard: u32,
-    acted_on: u32,
-}
-
-impl CtrlC {
-    pub(super) fn listen() -> Result<Self, Error> {
-        let signal = signal(SignalKind::interrupt())
-            .map_err(|error| Error::new(Code::Io, format!("cannot listen for Ctrl-C: {error}")))?;
-        Ok(Self { signal, heard: 0, acted_on: 0 })
-    }
-
-    async fn hear(&mut self, presses: u32) {
-        while self.heard < presses {
-            self.signal.recv().await;
-            self.heard += 1;
-        }
-    }
-
-    pub(super) async fn twice(&mut self) {
-        self.hear(2).await;
-    }
-
-    /// The number of the next press. Cancel-safe.
-    async fn next(&mut self) -> u32 {
-        self.hear(self.acted_on + 1).await;
-        self.acted_on += 1;
-        self.acted_on
-    }
-}
+use super::{Context, Exit, ask::Asker, console::Console, ctrl_c::CtrlC, describe, text::brief};
 
 struct Watch<'a> {
     console: &'a mut Console,
-    session: Session,
-    turn: TurnId,
     asker: Asker,
     /// The text of the message that a terminal is being shown, or was shown last.
     shown: String,
     message_done: bool,
-    /// Interrupts and stops that Ctrl-C has set going.
-    calls: JoinSet<()>,
 }
 
-/// Prints a turn, waits for the stop that follows it, and prints its end last.
+/// Starts a turn, prints it, waits for the stop that follows it, and prints its end last.
 pub(super) async fn to_the_end(
     context: &mut Context,
-    mut turn: Turn,
-    mut ctrl_c: CtrlC,
+    session: &Session,
+    start: impl Future<Output = Result<Turn, Error>>,
 ) -> Result<Exit, Error> {
-    let session = turn.session().clone();
-    context.console.note(&format!("session {}", session.id())).await?;
+    let mut ctrl_c = CtrlC::listen(session, &context.console)?;
     let mut watch = Watch {
         asker: Asker::new(session.clone()),
         console: &mut context.console,
-        session: session.clone(),
-        turn: turn.id(),
         shown: String::new(),
         message_done: false,
-        calls: JoinSet::new(),
     };
-    let end = loop {
-        tokio::select! {
-            entry = turn.next_entry() => match entry {
-                Some(end @ Entry { event: Event::TurnEnded { .. }, .. }) => break end,
-                Some(entry) => watch.show(entry).await?,
-                None => return turn.outcome().await.map(|outcome| outcome.ending.into()),
-            },
-            typed = watch.asker.typed() => watch.asker.reply(watch.console, typed).await?,
-            press = ctrl_c.next() => if !watch.on_ctrl_c(press).await? {
-                return Ok(Exit::Abandoned);
-            },
-        }
+    let followed = async {
+        let turn = start.await?;
+        ctrl_c.aim_at(turn.id());
+        Ok::<_, Error>((watch.until_end(turn).await?, session.wound_down().await))
     };
-    drop(turn);
-    let stop = loop {
-        let wound_down = async {
-            while watch.calls.join_next().await.is_some() {}
-            session.wound_down().await
-        };
-        tokio::select! {
-            stop = wound_down => break stop,
-            press = ctrl_c.next() => if !watch.on_ctrl_c(press).await? {
-                break Ok(None);
-            },
-        }
-    };
-    let shown = std::mem::take(&mut watch.shown);
+    let followed = followed.await;
+    ctrl_c.settled().await;
+    let ((end, stop), shown) = (followed?, watch.shown);
     if let Some(killed) =
         stop.as_ref().ok().and_then(Option::as_ref).filter(|report| !report.killed().is_empty())
     {
@@ -119,9 +55,7 @@ pub(super) async fn print_end(
     } else {
         let Outcome { text, output, .. } = &**outcome;
         match output {
-            Some(output) if !console.is_live() || shown.is_empty() => {
-                console.say(&output.to_string()).await?
-            }
+            Some(output) if !console.is_live() || shown.is_empty() => console.json(output).await?,
             _ if text != shown => console.say(text).await?,
             _ => console.end_line().await?,
         }
@@ -131,6 +65,21 @@ pub(super) async fn print_end(
 }
 
 impl Watch<'_> {
+    /// Shows all but the turn's end, and returns that.
+    async fn until_end(&mut self, mut turn: Turn) -> Result<Entry, Error> {
+        self.console.note(&format!("session {}", turn.session().id())).await?;
+        loop {
+            tokio::select! {
+                entry = turn.next_entry() => match entry {
+                    Some(end @ Entry { event: Event::TurnEnded { .. }, .. }) => return Ok(end),
+                    Some(entry) => self.show(entry).await?,
+                    None => return Err(cut_short(turn).await),
+                },
+                typed = self.asker.typed() => self.asker.reply(self.console, typed).await?,
+            }
+        }
+    }
+
     async fn show(&mut self, entry: Entry) -> Result<(), Error> {
         if self.console.is_json() {
             return self.console.json(&entry).await;
@@ -175,22 +124,10 @@ impl Watch<'_> {
             _ => Ok(()),
         }
     }
+}
 
-    /// Says whether to go on waiting.
-    async fn on_ctrl_c(&mut self, press: u32) -> Result<bool, Error> {
-        let (session, turn) = (self.session.clone(), self.turn);
-        // How either call fares shows in the journal, which is being followed anyway.
-        let note = match press {
-            1 => {
-                self.calls.spawn(async move { drop(session.interrupt(turn).await) });
-                "\ninterrupting; Ctrl-C again stops all its processes"
-            }
-            2 => {
-                self.calls.spawn(async move { drop(session.stop().await) });
-                "\nstopping; Ctrl-C again leaves without the proof"
-            }
-            _ => return Ok(false),
-        };
-        self.console.note(note).await.map(|()| true)
-    }
+/// Why a turn's events stopped before its end.
+pub(super) async fn cut_short(turn: Turn) -> Error {
+    let unexplained = || Error::new(Code::NoTurn, "the turn has no more events");
+    turn.outcome().await.err().unwrap_or_else(unexplained)
 }

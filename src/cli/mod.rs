@@ -5,6 +5,7 @@ mod args;
 mod ask;
 mod console;
 mod control;
+mod ctrl_c;
 mod describe;
 mod doctor;
 mod follow;

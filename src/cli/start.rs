@@ -2,19 +2,15 @@
 
 use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
-use collab_core::{Code, Error, SessionId, store::Store};
-use harness_session::{Catalog, Prompt, Session, Turn};
+use collab_core::{Code, Error};
+use harness_session::{Catalog, Prompt, Session, SessionBuilder, Turn};
 
 use super::{
     Context, Exit,
     args::{SessionArg, TurnArgs},
-    follow::{self, CtrlC},
-    read,
+    follow, read,
 };
-use crate::{
-    hosts,
-    options::{RunOptions, read_text},
-};
+use crate::{hosts, options::read_text};
 
 pub(super) async fn run(
     context: &mut Context,
@@ -33,8 +29,17 @@ pub(super) async fn run(
     if let Some(native_id) = adopt {
         builder = builder.adopt(native_id);
     }
-    let launcher = context.stores.launcher()?;
-    see_through(context, builder.run_detached(launcher, prompt), args.detach).await
+    launch(context, builder, prompt, args.detach).await
+}
+
+async fn launch(
+    context: &mut Context,
+    builder: SessionBuilder,
+    prompt: Prompt,
+    detach: bool,
+) -> Result<Exit, Error> {
+    let prepared = builder.prepare_detached(context.stores.launcher()?, prompt).await?;
+    see_through(context, &prepared.session().clone(), prepared.start(), detach).await
 }
 
 pub(super) async fn send(
@@ -44,25 +49,14 @@ pub(super) async fn send(
 ) -> Result<Exit, Error> {
     let prompt = prompt(&args).await?;
     let (store, id) = context.stores.find(session).await?;
-    let host = Catalog::new(Arc::clone(&store)).status(id).await?.host;
-    let settings = args.options.settings(&host).await?;
-    let session = take_up(context, store, id, &args.options).await?;
-    see_through(context, session.send_with(prompt, settings), args.detach).await
-}
-
-/// A handle on a session, whose host is from now on started as the options say.
-pub(super) async fn take_up(
-    context: &Context,
-    store: Arc<dyn Store>,
-    id: SessionId,
-    options: &RunOptions,
-) -> Result<Session, Error> {
-    let launcher = context.stores.launcher()?;
-    if !options.changes_profile() {
-        return Session::attach(store, id, launcher).await;
-    }
     let profile = Catalog::new(Arc::clone(&store)).status(id).await?.profile;
-    Session::builder(hosts::restore(profile, options)?, store).resume(id).detach(launcher).await
+    let settings = args.options.settings(&profile.host).await?;
+    if args.options.changes_profile() {
+        let builder = Session::builder(hosts::restore(profile, &args.options)?, store);
+        return launch(context, builder.resume(id).settings(settings), prompt, args.detach).await;
+    }
+    let session = Session::attach(store, id, context.stores.launcher()?).await?;
+    see_through(context, &session, session.send_with(prompt, settings), args.detach).await
 }
 
 pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<Exit, Error> {
@@ -96,6 +90,7 @@ pub(super) async fn text_or_stdin(argument: &str) -> Result<String, Error> {
 
 async fn see_through(
     context: &mut Context,
+    session: &Session,
     start: impl Future<Output = Result<Turn, Error>>,
     detach: bool,
 ) -> Result<Exit, Error> {
@@ -106,21 +101,12 @@ async fn see_through(
     if detach {
         return announce(context, start.await?).await;
     }
-    // A Ctrl-C while the host starts is kept for the turn. A second one stops the waiting.
-    let mut ctrl_c = CtrlC::listen()?;
-    let turn = tokio::select! {
-        turn = start => turn?,
-        () = ctrl_c.twice() => {
-            context.console.warning("left before the turn began; it may still run, see `collab ls`").await?;
-            return Ok(Exit::Abandoned);
-        }
-    };
-    follow::to_the_end(context, turn, ctrl_c).await
+    follow::to_the_end(context, session, start).await
 }
 
 async fn announce(context: &mut Context, mut turn: Turn) -> Result<Exit, Error> {
     let Some(started) = turn.next_entry().await else {
-        return turn.outcome().await.map(|_| Exit::Done);
+        return Err(follow::cut_short(turn).await);
     };
     let session = started.session;
     context

@@ -178,7 +178,8 @@ async fn an_agent_cannot_approve_its_own_review(host: &str) {
     let helper = format!(
         "echo \"store=$COLLAB_STORE\" > seen
          until [ -s review ]; do sleep 0.05; done
-         '{PROGRAM}' answer --json --store '{}' $(cat review) accept > reply; echo $? > exit",
+         '{PROGRAM}' recover --json --store '{0}' $(cut -c-36 review) --proof observed > loosened
+         '{PROGRAM}' answer --json --store '{0}' $(cat review) accept > reply; echo $? > exit",
         collab.store
     );
     std::fs::write(collab.file("helper.sh"), helper).unwrap();
@@ -193,6 +194,7 @@ async fn an_agent_cannot_approve_its_own_review(host: &str) {
     eventually("the agent's command has tried", || collab.read("exit").ends_with('\n')).await;
     assert_eq!(collab.read("exit"), "2\n");
     assert!(collab.read("reply").contains("inside_session"), "{}", collab.read("reply"));
+    assert!(collab.read("loosened").contains("inside_session"), "{}", collab.read("loosened"));
     assert_eq!(collab.read("seen"), "store=\n");
     assert_eq!(collab.ok(&["status", &session]).await["phase"], "waiting");
     collab.ok(&["stop", &session]).await;

@@ -146,3 +146,25 @@ async fn the_default_store_is_private_and_doctor_names_what_is_missing() {
     missing.exits(3);
     assert!(text(&missing.of_type("host")[0]["hint"]).contains("npm install"));
 }
+
+#[tokio::test]
+async fn a_refused_send_changes_nothing_and_a_warm_session_takes_a_new_variable() {
+    let collab = Collab::new();
+    let session = collab.detach("codex", &["--keep", "1m", "@@hold gate"]).await;
+    let bad_send = ["send", &session, "--host-bin", "/bin/false", "--model", "other", "hi"];
+    collab.json(&bad_send).await.refused(2, "busy");
+    collab.sealed.model().release("gate");
+    collab.ok(&["wait", &session]).await;
+
+    let mut send = collab.command(&["send", &session, "--env", "TOKEN", "@@say declared"]);
+    Running::start(send.env("TOKEN", "x")).finish().await.exits(0);
+    Running::start(collab.command(&bad_send).env("TOKEN", "x"))
+        .finish()
+        .await
+        .refused(3, "host_exited");
+    let log = collab.log(&session).await;
+    assert_eq!(
+        (log.of_type("profile_changed").len(), log.of_type("settings_changed").len()),
+        (1, 0)
+    );
+}

@@ -2,13 +2,14 @@
 
 use std::process::Stdio;
 
+use collab_testkit::eventually;
 use futures_util::future::join_all;
-use harness_collab::{Claude, Codex, Event, Session, Sqlite, host::IntoHost};
+use harness_collab::{Claude, Codex, Event, Session, Sqlite, WorkerProgram, host::IntoHost};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::collab::{Collab, Running, on_both_hosts, text, unconfined};
+use crate::collab::{Collab, Running, on_both_hosts, signal, text, unconfined};
 
 on_both_hosts!(
     an_answer_streams_and_a_new_process_has_its_context,
@@ -109,7 +110,7 @@ async fn a_steer_reaches_the_model_once(host: &str) {
     let collab = Collab::new();
     let prompt = "@@run touch began; until [ -e go ]; do sleep 0.05; done";
     let session = collab.detach(host, &[unconfined(host), &[prompt]].concat()).await;
-    collab_testkit::eventually("the command runs", || collab.file("began").exists()).await;
+    eventually("the command runs", || collab.file("began").exists()).await;
     collab.json(&["send", &session, "@@say too early"]).await.refused(2, "busy");
     assert_eq!(collab.ok(&["steer", &session, "@@say steered"]).await["type"], "steer_sent");
     std::fs::write(collab.file("go"), "").unwrap();
@@ -175,10 +176,12 @@ async fn one_key_three_times_at_once_reaches_the_model_once(host: &str) {
 
     let other_host = if host == "claude" { "codex" } else { "claude" };
     let session = text(&end["session"]);
+    let native_id = text(&collab.ok(&["status", &session]).await["native_id"]);
     for conflicting in [
         &["run", "--host", host, "--key", "job-42", "@@say twice"][..],
         &["run", "--host", other_host, "--key", "job-42", "@@say once"],
         &["run", "--host", host, "--cwd", "..", "--key", "job-42", "@@say once"],
+        &["run", "--host", host, "--resume", &native_id, "--key", "job-42", "@@say once"],
         &["send", &session, "--key", "job-42", "@@say twice"],
     ] {
         collab.json(conflicting).await.refused(2, "key_conflict");
@@ -250,4 +253,64 @@ async fn one_connection_holds_200_turns_and_50_megabytes(host: &str) {
     assert_eq!((outcome.text().len(), connections), (LAST_ANSWER, 1));
     assert_eq!(session.status().await.unwrap().phase, harness_collab::Phase::Idle);
     assert!(session.close().await.unwrap().stopped());
+}
+
+/// A Codex that starts only once the file `go` exists.
+fn gated_host(collab: &Collab) -> &'static str {
+    let script =
+        "#!/bin/sh\ntouch starting\nuntil [ -e go ]; do sleep 0.05; done\nexec codex \"$@\"\n";
+    let written = collab
+        .sealed
+        .command("sh")
+        .args(["-c", r#"printf %s "$0" > gated; chmod +x gated"#, script])
+        .status();
+    assert!(written.unwrap().success());
+    "./gated"
+}
+
+#[tokio::test]
+async fn wait_follows_a_prompt_whose_host_is_still_starting() {
+    let collab = Collab::new();
+    let session = text(&collab.ok(&["run", "--host", "codex", "@@say first"]).await["session"]);
+    let send = collab.spawn(&["send", &session, "--host-bin", gated_host(&collab), "@@say second"]);
+    eventually("the host starts", || collab.file("starting").exists()).await;
+    send.signal_group(Signal::SIGKILL);
+
+    let store = Sqlite::open(&collab.store).await.unwrap();
+    let handle = Session::attach(store, session.parse().unwrap(), WorkerProgram::new("false"))
+        .await
+        .unwrap();
+    let open_gate = async { std::fs::write(collab.file("go"), "").unwrap() };
+    let (turn, ()) = tokio::join!(handle.current_turn(), open_gate);
+    assert_eq!(turn.unwrap().outcome().await.unwrap().text(), "second");
+}
+
+#[tokio::test]
+async fn two_ctrl_cs_while_the_host_starts_drop_the_prompt() {
+    let collab = Collab::new();
+    let mut run =
+        collab.command(&["run", "--host", "codex", "--host-bin", gated_host(&collab), "hi"]);
+    let mut run = run.stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(run.stderr.take().unwrap()).lines();
+    eventually("the host starts", || collab.file("starting").exists()).await;
+    for heard in ["interrupting", "stopping"] {
+        signal(run.id().unwrap() as i32, Signal::SIGINT);
+        while !notes.next_line().await.unwrap().unwrap().starts_with(heard) {}
+    }
+    assert_eq!(run.wait().await.unwrap().code(), Some(2));
+    collab.no_process_is_left().await;
+    assert!(collab.sealed.model().requests().is_empty());
+}
+
+#[tokio::test]
+async fn ctrl_c_works_while_nobody_reads_the_output() {
+    let collab = Collab::new();
+    // The prompt comes back in the first line, which is more than a pipe holds.
+    let prompt = format!("@@hold gate\n{}", "x".repeat(120_000));
+    let run = collab.spawn(&["run", "--host", "codex", &prompt]);
+    collab.sealed.model().wait_for_prompt("@@hold gate").await;
+    let session = text(&collab.ok(&["ls"]).await["session"]);
+    run.signal_group(Signal::SIGINT);
+    assert_eq!(collab.first(&session, "turn_ended").await["outcome"], "interrupted");
+    run.finish().await.exits(1);
 }

@@ -75,6 +75,10 @@ impl Trial {
                 .envs(sealed.env())
                 .into_host(),
         };
+        // Killed while it sets up a new home, Codex may refuse to start there again.
+        if host.name() == "codex" {
+            host.models().await.unwrap();
+        }
         let worker = WorkerProgram::new(env::current_exe().unwrap()).arg("--serve");
         let session = Session::builder(host, store.clone())
             .cwd(sealed.project())

@@ -26,7 +26,9 @@ pub(crate) fn run() -> Result {
         step(&mut cargo(&hosts, &format!("clippy --package {library} -- -D warnings")))?;
     }
     for feature in FEATURES {
-        let alone = format!("clippy --package {FACADE} --no-default-features --features={feature} -- -D warnings");
+        let alone = format!(
+            "clippy --package {FACADE} --no-default-features --features={feature} -- -D warnings"
+        );
         step(&mut cargo(&hosts, &alone))?;
     }
     step(&mut cargo(&hosts, "package --workspace --exclude xtask"))?;
@@ -45,7 +47,10 @@ fn try_outside(hosts: &Path, outside: &Path) -> Result {
     let target = target_dir()?.join("outside");
     let cargo_outside = |arguments: &str| {
         let mut command = cargo(hosts, arguments);
-        command.current_dir(outside).env("CARGO_TARGET_DIR", &target).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        command
+            .current_dir(outside)
+            .env("CARGO_TARGET_DIR", &target)
+            .env("CARGO_PROFILE_DEV_DEBUG", "false");
         command
     };
 
@@ -68,13 +73,17 @@ fn try_outside(hosts: &Path, outside: &Path) -> Result {
     };
     step(in_project("add --quiet --git").args([&url, FACADE, "collab-testkit"]))?;
     step(&mut in_project("add --quiet tokio --features macros,rt"))?;
-    step(in_project("run --").args(["packaged", "cloned"].map(|root| outside.join(root).join("bin/collab"))))
+    step(
+        in_project("run --")
+            .args(["packaged", "cloned"].map(|root| outside.join(root).join("bin/collab"))),
+    )
 }
 
 fn unpack(name: &str, into: &Path) -> Result<PathBuf> {
     let package = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
     let archive = target_dir()?.join(format!("package/{package}.crate"));
-    if !process::Command::new("tar").arg("-xzf").arg(&archive).current_dir(into).status()?.success() {
+    if !process::Command::new("tar").arg("-xzf").arg(&archive).current_dir(into).status()?.success()
+    {
         return Err(format!("cannot unpack {}", archive.display()).into());
     }
     Ok(into.join(package))

@@ -93,6 +93,13 @@ impl Request {
         }
     }
 
+    /// Whether it decides what the agent may do, which the agent must not decide itself.
+    pub(crate) fn takes_authority(&self) -> bool {
+        matches!(self.command, Command::Answer { .. } | Command::Resolve { .. })
+            || self.profile.is_some()
+            || *self.changes != Settings::new()
+    }
+
     pub(crate) fn with(self, changes: Settings) -> Self {
         Self { changes: Box::new(changes), ..self }
     }

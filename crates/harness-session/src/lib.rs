@@ -27,7 +27,7 @@ mod worker;
 pub use activity::{Notice, SteerFate, ToolCall, ToolResult};
 pub use admission::{Action, Admission};
 pub use catalog::Catalog;
-pub use client::{Answered, Events, Session, SessionBuilder, Steer, Turn};
+pub use client::{Answered, Events, Prepared, Session, SessionBuilder, Steer, Turn};
 pub use event::{Doubt, Entry, Event, InterruptReason, Origin, Unproven};
 pub use outcome::{Ending, Failure, FailureKind, Outcome, Usage};
 pub use prompt::Prompt;

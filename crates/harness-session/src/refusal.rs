@@ -3,7 +3,7 @@
 use collab_core::{Code, Error};
 use proc_group::MachineId;
 
-use crate::journal::State;
+use crate::{journal::State, tenure};
 
 pub(crate) fn busy() -> Error {
     Error::new(Code::Busy, "a turn is running; wait for it, steer it or interrupt it")
@@ -23,4 +23,14 @@ pub(crate) fn check_machine(state: &State) -> Result<(), Error> {
         state.session, state.machine
     );
     Err(Error::new(Code::WrongMachine, message))
+}
+
+/// Refuses a caller that runs inside the session's own process tree.
+pub(crate) fn check_outsider(state: &State) -> Result<(), Error> {
+    let Some(Ok(tree)) = state.tree.as_ref().map(|tree| tree.identity()) else { return Ok(()) };
+    if tree.contains(&tenure::this_process()?) {
+        let message = "a session's own processes cannot answer its reviews or change its settings";
+        return Err(Error::new(Code::InsideSession, message));
+    }
+    Ok(())
 }

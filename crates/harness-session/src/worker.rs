@@ -125,8 +125,10 @@ impl Launcher for WorkerProgram {
                 .chain(&self.args)
                 .map(|word| word.to_string_lossy())
                 .collect();
-            let message =
-                format!("the worker {problem}; run `{} {session}` to see why", words.join(" "));
+            let message = format!(
+                "the worker {problem}; run `{} {session}` on the same store to see why",
+                words.join(" ")
+            );
             Error::new(Code::WorkerFailed, message)
         };
         let worker =

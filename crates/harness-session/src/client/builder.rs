@@ -9,7 +9,7 @@ use collab_core::{
 use proc_group::MachineId;
 use tokio::sync::mpsc;
 
-use super::{Session, Turn, route::Route, session::require_shared};
+use super::{Prepared, Session, Turn, route::Route, session::require_shared};
 use crate::{
     Action, Admission, Event, Launcher, Prompt, Settings, Tenure, admission,
     command::{Command, Request},
@@ -154,7 +154,6 @@ impl SessionBuilder {
         if request.profile.as_deref() != Some(&state.profile)
             || state.settings.with(&request.changes) != state.settings
         {
-            session.refuse_insider().await?;
             session.submit(request).await?;
         }
         Ok(session)
@@ -168,29 +167,48 @@ impl SessionBuilder {
         launcher: impl Launcher,
         prompt: impl Into<Prompt>,
     ) -> Result<Turn, Error> {
-        if matches!(self.source, Source::Resume(_)) {
-            return self.detach(launcher).await?.send(prompt).await;
-        }
+        self.prepare_detached(launcher, prompt).await?.start().await
+    }
+
+    /// The first half of [`run_detached`](Self::run_detached), for a caller that wants the session
+    /// before its host has started, such as to stop it.
+    pub async fn prepare_detached(
+        self,
+        launcher: impl Launcher,
+        prompt: impl Into<Prompt>,
+    ) -> Result<Prepared, Error> {
         let prompt = prompt.into().checked().await?;
+        if let Source::Resume(id) = self.source {
+            self.check_detachable()?;
+            let session = self.handle(id, launcher);
+            let (state, mut wishes) = (session.state().await?, Request::new(Command::Open));
+            self.check_resume(&state, &mut wishes).await?;
+            // A worker that is kept warm has the variables that it was started with.
+            let declares_more =
+                wishes.profile.as_ref().is_some_and(|new| new.variables != state.profile.variables);
+            if declares_more && state.connected && !state.has_open_work() {
+                session.stop().await?;
+            }
+            return Ok(Prepared::unsent(session, prompt, *wishes.changes, wishes.profile));
+        }
         let mut commit = Commit::new();
         let (state, request) = self.stage_first_turn(&mut commit, &prompt).await?;
         // The reply is synced before the prompt is sent, and takes this to disk with it.
         match (commit.unsynced().apply(&*self.store).await, prompt.get_key()) {
             (Ok(()), _) => {
-                let session = self.handle(state.session, launcher);
-                let mark = session.await_reply(&state, request.id).await?.into_turn()?;
-                Ok(Turn::new(session, mark))
+                Ok(Prepared::posted(self.handle(state.session, launcher), state, request.id))
             }
             (Err(taken @ StoreError::KeyTaken(_)), Some(key)) => {
                 let bound = keys::binding(&*self.store, key).await?.ok_or(taken)?;
-                if !bound.made_session
-                    || bound.fingerprint != keys::fingerprint(&prompt, self.host.name(), &state.cwd)
+                if bound
+                    != (keys::Binding { session: bound.session, ..first_binding(&state, &prompt) })
                 {
                     return Err(keys::conflict(key, bound));
                 }
                 // If the first try never started a turn, this one may have mended its options.
-                let session = self.handle(bound.session, launcher);
-                session.send_checked(prompt, state.settings, Some(state.profile)).await
+                let (session, profile) =
+                    (self.handle(bound.session, launcher), Box::new(state.profile));
+                Ok(Prepared::unsent(session, prompt, state.settings, Some(profile)))
             }
             (Err(error), _) => Err(error.into()),
         }
@@ -220,12 +238,7 @@ impl SessionBuilder {
             Request::new(Command::Send { turn: TurnId::random(), prompt: prompt.clone() });
         inbox::push(commit, state.session, Head::EMPTY, &request)?;
         if let Some(key) = prompt.get_key() {
-            let fingerprint = keys::fingerprint(prompt, self.host.name(), &state.cwd);
-            keys::bind(
-                commit,
-                key,
-                keys::Binding { session: state.session, made_session: true, fingerprint },
-            );
+            keys::bind(commit, key, first_binding(&state, prompt));
         }
         Ok((state, request))
     }
@@ -310,6 +323,11 @@ impl SessionBuilder {
         commit.apply(&*self.store).await?;
         Ok(id)
     }
+}
+
+fn first_binding(new: &State, prompt: &Prompt) -> keys::Binding {
+    let fingerprint = keys::fingerprint(prompt, &new.profile.host, &new.cwd);
+    keys::Binding { session: new.session, origin: keys::origin(&new.start), fingerprint }
 }
 
 fn fork_of(parent: &State) -> Result<Start, Error> {

@@ -3,6 +3,7 @@
 
 mod builder;
 mod events;
+mod prepared;
 mod reviews;
 mod route;
 mod send;
@@ -11,6 +12,7 @@ mod turn;
 
 pub use builder::SessionBuilder;
 pub use events::Events;
+pub use prepared::Prepared;
 pub use reviews::Answered;
 pub use session::Session;
 pub use turn::{Steer, Turn};

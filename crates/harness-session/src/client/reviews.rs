@@ -39,7 +39,7 @@ impl Session {
         decision: Decision,
     ) -> Result<Answered, Error> {
         decision.check_depth()?;
-        self.refuse_insider().await?;
+
         if !self.is_held().await? {
             // A review dies with its connection, so the journal alone has the answer.
             return match self.state().await?.judge(review, digest, &decision)? {

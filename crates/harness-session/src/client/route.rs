@@ -126,6 +126,9 @@ impl Session {
             }
             Route::Inbox(_) => {
                 let state = self.state().await?;
+                if request.takes_authority() {
+                    refusal::check_outsider(&state)?;
+                }
                 if !self.is_held().await? {
                     refusal::check_machine(&state)?;
                 }
@@ -179,7 +182,8 @@ impl Session {
         let tenure = Tenure::acquire(self.shared_store(), &name, Tenure::DEFAULT_TIME).await?;
         let Loaded { state, mut writer } = journal::load(self.store(), self.id()).await?;
         let mut commit = Commit::new();
-        if let Some(position) = inbox::waiting_at(self.store(), &state, command).await? {
+        let waiting = inbox::waiting(self.store(), &state).await?;
+        if let Some(&(position, _)) = waiting.iter().find(|(_, request)| request.id == command) {
             writer
                 .push(&mut commit, &Record::Handled { position, command, response: Err(reason) })?;
         }

@@ -5,13 +5,13 @@ use collab_core::{
     store::{Commit, StoreError},
 };
 
-use super::{Session, Steer, Turn, route::Route};
+use super::{Session, Steer, Turn};
 use crate::{
     Prompt, Settings,
     command::{Command, Request},
     host::Profile,
     journal::{State, keys},
-    refusal, tenure,
+    refusal,
 };
 
 impl Session {
@@ -34,11 +34,8 @@ impl Session {
         &self,
         prompt: Prompt,
         changes: Settings,
-        profile: Option<Profile>,
+        profile: Option<Box<Profile>>,
     ) -> Result<Turn, Error> {
-        if changes != Settings::new() {
-            self.refuse_insider().await?;
-        }
         if let Some(key) = prompt.get_key() {
             self.bind_key(key, &prompt).await?;
             if let Some(first) = keys::spent_on(self.store(), &prompt).await? {
@@ -47,7 +44,7 @@ impl Session {
         }
         let mut request =
             Request::new(Command::Send { turn: TurnId::random(), prompt }).with(changes);
-        request.profile = profile.map(Box::new);
+        request.profile = profile;
         Ok(Turn::new(self.clone(), self.submit_for_turn(request).await?))
     }
 
@@ -69,7 +66,7 @@ impl Session {
             keys::bind(
                 &mut commit,
                 key,
-                keys::Binding { session: self.id(), made_session: false, fingerprint },
+                keys::Binding { session: self.id(), origin: None, fingerprint },
             );
             match commit.unsynced().apply(self.store()).await {
                 Err(StoreError::KeyTaken(_)) => {}
@@ -91,21 +88,5 @@ impl Session {
         let turn = self.state().await?.turns.first().ok_or_else(refusal::not_running)?.mark.turn;
         let request = Request::new(Command::Steer { turn, steer: TurnId::random(), prompt });
         Ok(Steer::new(self.clone(), self.submit_for_turn(request).await?))
-    }
-
-    /// Keeps an agent from approving its own requests, or from loosening its own settings.
-    pub(super) async fn refuse_insider(&self) -> Result<(), Error> {
-        if matches!(self.route(), Route::Local { .. }) {
-            return Ok(());
-        }
-        let Some(Ok(tree)) = self.state().await?.tree.map(|tree| tree.identity()) else {
-            return Ok(());
-        };
-        if tree.contains(&tenure::this_process()?) {
-            let message =
-                "a session's own processes cannot answer its reviews or change its settings";
-            return Err(Error::new(Code::InsideSession, message));
-        }
-        Ok(())
     }
 }

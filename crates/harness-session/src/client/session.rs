@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use collab_core::{
-    Code, Error, SessionId, TurnId,
+    Code, CommandId, Error, SessionId, TurnId,
     store::{IntoStore, Reach, Store},
 };
 use proc_group::StopReport;
@@ -92,9 +92,17 @@ impl Session {
         Events::after(Arc::clone(&self.0.store), self.id(), seq)
     }
 
-    /// The open turn, from its first event; else the last turn, of which only the end is replayed.
+    /// The turn that is open or whose prompt waits for the host, from its first event; else the
+    /// last turn, of which only the end is replayed.
     pub async fn current_turn(&self) -> Result<Turn, Error> {
         let state = self.state().await?;
+        if state.turns.is_empty() {
+            let waiting = inbox::waiting(self.store(), &state).await?;
+            let is_send = |request: &Request| matches!(request.command, Command::Send { .. });
+            if let Some(send) = waiting.into_iter().map(|(_, request)| request).find(is_send) {
+                return self.await_turn(&state, send.id).await;
+            }
+        }
         let mark = state.turns.first().map(|open| open.mark).or(state.last_turn);
         let none = || {
             Error::new(
@@ -115,7 +123,11 @@ impl Session {
             return Err(Error::new(Code::NoTurn, format!("session {} was not staged", self.id())));
         };
         let start = State { seq: 0, ..self.state().await? };
-        Ok(Turn::new(self.clone(), self.await_reply(&start, id).await?.into_turn()?))
+        self.await_turn(&start, id).await
+    }
+
+    pub(super) async fn await_turn(&self, before: &State, send: CommandId) -> Result<Turn, Error> {
+        Ok(Turn::new(self.clone(), self.await_reply(before, send).await?.into_turn()?))
     }
 
     /// Ends a running turn, and returns when it has ended. It may have completed first.

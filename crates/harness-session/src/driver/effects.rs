@@ -7,7 +7,7 @@ use collab_core::{Code, Error};
 use super::Driver;
 use crate::{
     Action, admission,
-    host::{Connection, Host, Launch, Start, TreeRecord},
+    host::{Connection, Host, Launch, Profile, Start, TreeRecord},
     machine::{Effect, Input},
     paths::real_directory,
 };
@@ -17,9 +17,9 @@ impl Driver {
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Error> {
         let admitted = self.recheck(&effect).await?;
         match effect {
-            Effect::Start(launch) => {
+            Effect::Start(launch, profile) => {
                 let started = match admitted {
-                    Ok(()) => self.start(launch).await,
+                    Ok(()) => self.start(launch, &profile).await,
                     Err(refusal) => Err(refusal),
                 };
                 self.results.push_back(Input::Started(started));
@@ -89,8 +89,8 @@ impl Driver {
     /// The outer error is a lost lease, the inner one the hook's refusal.
     async fn recheck(&self, effect: &Effect) -> Result<Result<(), Error>, Error> {
         let action = match effect {
-            Effect::Start(Launch { start: Start::Resume(_), .. }) => Action::Resume,
-            Effect::Start(_) => Action::Open,
+            Effect::Start(Launch { start: Start::Resume(_), .. }, _) => Action::Resume,
+            Effect::Start(..) => Action::Open,
             Effect::Send(_, prompt) => Action::Send(prompt),
             Effect::Steer { prompt, .. } => Action::Steer(prompt),
             Effect::Answer { review, decision, .. } => Action::Answer(*review, decision),
@@ -103,9 +103,9 @@ impl Driver {
         Ok(verdict)
     }
 
-    async fn start(&mut self, launch: Launch) -> Result<TreeRecord, Error> {
-        let host = self.host()?;
-        self.machine.state().profile.check_successor(&host.profile()?)?;
+    async fn start(&mut self, launch: Launch, profile: &Profile) -> Result<TreeRecord, Error> {
+        let host = (self.context.hosts)(profile)?;
+        profile.check_successor(&host.profile()?)?;
         if real_directory(&launch.cwd).await? != launch.cwd {
             let message = format!("{} now leads to another directory", launch.cwd.display());
             return Err(Error::new(Code::BindingMismatch, message));

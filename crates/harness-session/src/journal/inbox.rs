@@ -1,7 +1,7 @@
 //! The stream through which other processes command a session.
 
 use collab_core::{
-    CommandId, Error, SessionId,
+    Error, SessionId,
     store::{self, Commit, Cursor, Head, Store, StoreError, StreamName, StreamState},
 };
 
@@ -49,21 +49,14 @@ pub(crate) async fn post(
     }
 }
 
-/// The position of a command, if it has no reply yet.
-pub(crate) async fn waiting_at(
+/// The requests that have no reply yet, each with its position.
+pub(crate) async fn waiting(
     store: &dyn Store,
     state: &State,
-    command: CommandId,
-) -> Result<Option<u64>, StoreError> {
-    let mut cursor = Cursor::after(stream(state.session), state.inbox.through);
-    while !cursor.is_at_end() {
-        for stored in cursor.next_page(store).await? {
-            if decode(state.session, &stored)?.id == command {
-                return Ok(Some(stored.position()).filter(|&at| !state.inbox.contains(at)));
-            }
-        }
-    }
-    Ok(None)
+) -> Result<Vec<(u64, Request)>, StoreError> {
+    let through = state.inbox.through;
+    let requests = (through + 1..).zip(after(store, state.session, through).await?);
+    Ok(requests.filter(|(position, _)| !state.inbox.contains(*position)).collect())
 }
 
 /// The requests after a position.

@@ -13,13 +13,13 @@ use collab_core::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Prompt, command::Mark};
+use crate::{Prompt, command::Mark, host::Start};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub session: SessionId,
-    /// Whether the session was made for this prompt.
-    pub made_session: bool,
+    /// If the session was made for this prompt, the [`origin`] of its conversation.
+    pub origin: Option<Digest>,
     pub fingerprint: Digest,
 }
 
@@ -29,6 +29,10 @@ pub(crate) fn fingerprint(prompt: &Prompt, host: &str, cwd: &Path) -> Digest {
         host.as_bytes(),
         cwd.as_os_str().as_encoded_bytes(),
     ])
+}
+
+pub(crate) fn origin(start: &Start) -> Option<Digest> {
+    Some(Digest::of(json!(start).to_string()))
 }
 
 pub(crate) fn bind(commit: &mut Commit, key: &str, binding: Binding) {

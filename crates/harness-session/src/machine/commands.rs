@@ -4,10 +4,11 @@ use std::mem;
 
 use collab_core::{Code, Error, TurnId};
 
-use super::{Closing, Machine};
+use super::{Closing, Machine, connection::Link};
 use crate::{
     Event, Prompt, Settings,
     command::{Command, Reply, Request, Ticket},
+    host::Profile,
 };
 
 const MAX_WAITING: usize = 64;
@@ -20,11 +21,18 @@ pub(super) struct Queued {
 
 #[derive(Debug)]
 pub(super) enum Wish {
-    Open(Box<Settings>),
-    Send { turn: TurnId, prompt: Prompt, changes: Box<Settings> },
+    Open(Changes),
+    Send { turn: TurnId, prompt: Prompt, changes: Changes },
     Steer { turn: TurnId, steer: TurnId, prompt: Prompt },
     Recover,
     Resolve(String),
+}
+
+/// What a command would have different. It is kept only once a host has taken it.
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    pub profile: Option<Box<Profile>>,
+    pub settings: Box<Settings>,
 }
 
 impl Machine {
@@ -36,19 +44,15 @@ impl Machine {
             return self.reply(ticket, Err(Self::too_many()));
         }
         let Request { command, profile, changes, .. } = request;
-        // A send that will be refused must change nothing.
-        if !(matches!(command, Command::Send { .. }) && self.is_turn_live()) {
-            if let Some(profile) = profile.filter(|profile| **profile != self.state.profile) {
-                self.emit(Event::ProfileChanged { profile });
-            }
-            // Changes are kept once a host has taken them, unless a recovery may need them first.
-            match command {
-                Command::Send { .. } => self.change_settings(&changes.proof_only()),
-                Command::Open if self.state.is_at_rest() => {
-                    self.change_settings(&changes.proof_only())
-                }
-                _ => self.change_settings(&changes),
-            }
+        let changes = Changes { profile, settings: changes };
+        let may_need_them_to_recover = matches!(self.link, Link::Down) && !self.state.is_at_rest();
+        match command {
+            Command::Send { .. } | Command::Open if !may_need_them_to_recover => {}
+            Command::Send { .. } => self.adopt(&Changes {
+                profile: changes.profile.clone(),
+                settings: Box::new(changes.settings.proof_only()),
+            }),
+            _ => self.adopt(&changes),
         }
         let wish = match command {
             Command::Interrupt { turn } => return self.on_interrupt(ticket, turn),
@@ -79,8 +83,11 @@ impl Machine {
         )
     }
 
-    pub(super) fn change_settings(&mut self, changes: &Settings) {
-        let settings = self.state.settings.with(changes);
+    fn adopt(&mut self, changes: &Changes) {
+        if let Some(profile) = changes.profile.clone().filter(|new| **new != self.state.profile) {
+            self.emit(Event::ProfileChanged { profile });
+        }
+        let settings = self.state.settings.with(&changes.settings);
         if settings != self.state.settings {
             self.emit(Event::SettingsChanged { settings: Box::new(settings) });
         }
@@ -163,7 +170,7 @@ impl Machine {
             }
             // The caller still gets its handle, to resolve the session with.
             (Wish::Open(changes), Some(error)) if error.code() == Code::ReconciliationRequired => {
-                self.change_settings(&changes);
+                self.adopt(&changes);
                 Err(error)
             }
             (_, Some(error)) => Err(error),
@@ -172,18 +179,17 @@ impl Machine {
                 self.send_during_turn(&prompt)
             }
             (Wish::Open(changes), None) => {
-                let wanted = self.state.settings.with(&changes).for_host().clone();
-                if !self.state.has_open_work() && !self.connect(wanted) {
+                if !self.state.has_open_work() && !self.connect(&changes) {
                     return Some(Queued { ticket, wish: Wish::Open(changes) });
                 }
-                self.change_settings(&changes);
+                self.adopt(&changes);
                 Ok(Reply::Done)
             }
             (Wish::Send { turn, prompt, changes }, None) => {
-                if !self.connect(self.state.settings.with(&changes).for_host().clone()) {
+                if !self.connect(&changes) {
                     return Some(Queued { ticket, wish: Wish::Send { turn, prompt, changes } });
                 }
-                self.change_settings(&changes);
+                self.adopt(&changes);
                 Ok(Reply::Turn(self.dispatch(turn, prompt)))
             }
         };

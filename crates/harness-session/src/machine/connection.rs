@@ -5,7 +5,7 @@ use std::mem;
 use collab_core::{Code, Error};
 use proc_group::{Grace, StopReport};
 
-use super::{Effect, Machine};
+use super::{Effect, Machine, commands::Changes};
 use crate::{
     Doubt, Event, HostSettings, InterruptReason,
     host::{HostEvent, Launch, Opened, Profile, Start, TreeRecord},
@@ -42,10 +42,6 @@ impl Machine {
         matches!(self.link, Link::Up(_))
     }
 
-    pub(super) fn is_turn_live(&self) -> bool {
-        self.is_up() && self.state.has_open_work()
-    }
-
     pub(super) fn advance_link(&mut self) {
         match self.link {
             Link::Down => self.advance_down(),
@@ -59,9 +55,10 @@ impl Machine {
                     self.halt(Grace::default());
                 }
             }
-            // A recovery is seen through, so that a stop leaves no turn open.
+            // A recovery is seen through, so that a stop leaves no turn open. A host that is killed
+            // while it sets up its own files may be slow to start again.
             Link::Connecting { .. } if self.stop_wanted && !self.state.has_open_work() => {
-                self.halt(Grace::none())
+                self.halt(Grace::default())
             }
             Link::Connecting { .. } | Link::Stopping { .. } => {}
         }
@@ -74,7 +71,7 @@ impl Machine {
             }
             let leaving = self.stop_wanted || self.is_closing();
             if self.state.has_open_work() || (self.state.unproven.is_some() && !leaving) {
-                self.connect(self.state.settings.for_host().clone());
+                self.connect(&Changes::default());
                 return;
             }
         }
@@ -89,9 +86,12 @@ impl Machine {
         }
     }
 
-    /// Whether a host with these settings is ready. If not, one is on its way.
-    pub(super) fn connect(&mut self, settings: HostSettings) -> bool {
-        let setup = Box::new(Setup { profile: self.state.profile.clone(), settings });
+    /// Whether a host with these changes is ready. If not, one is on its way.
+    pub(super) fn connect(&mut self, changes: &Changes) -> bool {
+        let setup = Box::new(Setup {
+            profile: changes.profile.as_deref().unwrap_or(&self.state.profile).clone(),
+            settings: self.state.settings.with(&changes.settings).for_host().clone(),
+        });
         match &self.link {
             Link::Up(running) if *running == setup => return true,
             Link::Up(_) => self.halt(Grace::default()),
@@ -101,11 +101,8 @@ impl Machine {
                     .native_id
                     .clone()
                     .map_or_else(|| self.state.start.clone(), Start::Resume);
-                self.perform(Effect::Start(Launch::new(
-                    self.state.cwd.clone(),
-                    start,
-                    setup.settings.clone(),
-                )));
+                let launch = Launch::new(self.state.cwd.clone(), start, setup.settings.clone());
+                self.perform(Effect::Start(launch, Box::new(setup.profile.clone())));
                 self.link = Link::Connecting { setup, early: Vec::new() };
             }
             Link::Connecting { .. } | Link::Stopping { .. } => {}

@@ -21,7 +21,7 @@ use self::{activity::Buffered, commands::Queued, connection::Link, seen::Seen};
 use crate::{
     Decision, Event, Prompt,
     command::{Mark, Request, Response, Ticket},
-    host::{HostEvent, Launch, Opened, Recorded, TreeRecord},
+    host::{HostEvent, Launch, Opened, Profile, Recorded, TreeRecord},
     journal::{Record, State},
 };
 
@@ -47,7 +47,7 @@ pub(crate) enum Input {
 /// To be performed only once the step's records are committed.
 #[derive(Debug)]
 pub(crate) enum Effect {
-    Start(Launch),
+    Start(Launch, Box<Profile>),
     Open,
     ReadHistory(Vec<TurnId>),
     Send(TurnId, Prompt),
