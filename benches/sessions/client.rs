@@ -123,5 +123,5 @@ impl Client for Kept<'_> {
 
 /// The bytes of the answer in a `turn_ended` line.
 pub(crate) fn answer_in(end: &Value) -> usize {
-    end["outcome"]["text"].as_str().map_or(0, str::len)
+    end["text"].as_str().map_or(0, str::len)
 }
