@@ -6,6 +6,7 @@ mod collab;
 mod containment;
 mod damage;
 mod detached;
+mod formats;
 mod generated;
 mod layering;
 #[cfg(feature = "postgres")]

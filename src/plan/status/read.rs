@@ -145,6 +145,8 @@ impl Reading<'_> {
         if claims
             && let Ok(claims) = step.job.terms.claims().await
             && let Some(holder) = self.task.board().conflict(&claims).await?
+ // It may have been assigned since the record was read.
+ && (&holder.task, &holder.subtask) != (self.task.id(), &step.id)
         {
             return Ok(Some(format!("waits for a claim of {holder}")));
         }
