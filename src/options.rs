@@ -110,6 +110,7 @@ impl RunOptions {
     }
 
     /// Whether they say how the host is started, rather than how a turn runs.
+    #[cfg(feature = "cli")]
     pub(crate) fn changes_profile(&self) -> bool {
         self.host_bin.is_some()
             || !self.env.is_empty()

@@ -4,7 +4,7 @@ use std::{os::fd::OwnedFd, process::Stdio, time::Duration};
 
 use collab_testkit::{HANG_GUARD, eventually};
 use futures_util::future::join_all;
-use harness_collab::{Catalog, Event, Session, SessionId, Sqlite, WorkerProgram};
+use harness_collab::{Catalog, Event, Session, SessionId, WorkerProgram, open_store};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -219,7 +219,7 @@ async fn a_send_that_races_the_worker_s_exit_runs_once(host: &str) {
     let collab = Collab::new();
     let id: SessionId =
         text(&collab.ok(&["run", "--host", host, "@@say first"]).await["session"]).parse().unwrap();
-    let store = Sqlite::open(&collab.store).await.unwrap();
+    let store = open_store(&collab.store).await.unwrap();
     // `env -i` keeps this process's own environment from the worker and its host.
     let sealed = collab.sealed.env().into_iter().map(|(name, value)| format!("{name}={value}"));
     let worker = sealed.fold(WorkerProgram::new("/usr/bin/env").arg("-i"), WorkerProgram::arg);

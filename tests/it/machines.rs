@@ -224,19 +224,37 @@ async fn a_turn_and_a_check_on_a_node_are_cancelled_from_another_machine() {
 #[tokio::test]
 async fn session_and_task_tests_pass_unchanged_on_postgres() {
     let Some(cluster) = PostgresCluster::shared().await else { return };
-    for name in [
+    let sample = [
         "detached::of_four_racing_answers_one_is_delivered::codex",
         "detached::a_closed_terminal_leaves_the_turn_running::claude",
         "plans::crashes::a_successor_adopts_what_runs_and_collects_what_finished",
         "plans::crashes::a_lost_turn_is_unknown_until_it_is_retried::codex",
         "plans::claims::claims_in_opposite_orders_neither_deadlock_nor_overlap",
         "plans::steering::a_cancel_stops_the_tree_and_is_not_retried::claude",
-    ] {
+    ];
+    let all = [
+        "turns::",
+        "detached::",
+        "plans::claims::",
+        "plans::crashes::",
+        "plans::running::",
+        "plans::steering::",
+    ];
+    let chosen =
+        if std::env::var_os("COLLAB_TEST_ALL_ON_POSTGRES").is_some() { all } else { sample };
+    let tests = || tokio::process::Command::new(std::env::current_exe().unwrap());
+    let listed =
+        String::from_utf8(tests().arg("--list").args(chosen).output().await.unwrap().stdout)
+            .unwrap();
+    let names: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    assert!(names.len() >= chosen.len(), "{listed}");
+    for name in names {
+        println!("on PostgreSQL: {name}");
         let store = cluster.database().await;
-        let mut test = tokio::process::Command::new(std::env::current_exe().unwrap());
-        let output = test.args(["--exact", name]).env("COLLAB_TEST_STORE", &store).output().await;
+        let output =
+            tests().args(["--exact", name]).env("COLLAB_TEST_STORE", &store).output().await;
         let report = String::from_utf8(output.unwrap().stdout).unwrap();
         assert!(report.contains("ok. 1 passed"), "{report}");
-        assert!(!machine("any", &store).json(&["ls"]).await.lines.is_empty(), "{name} used it");
+        assert_ne!(machine("any", &store).ok(&["verify"]).await["streams"], 0, "{name} used it");
     }
 }

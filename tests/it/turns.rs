@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use collab_testkit::eventually;
 use futures_util::future::join_all;
-use harness_collab::{Claude, Codex, Event, Session, Sqlite, WorkerProgram, host::IntoHost};
+use harness_collab::{Claude, Codex, Event, Session, WorkerProgram, host::IntoHost, open_store};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -237,7 +237,7 @@ async fn one_connection_holds_200_turns_and_50_megabytes(host: &str) {
         "claude" => Claude::new().env_clear().envs(collab.sealed.env()).into_host(),
         _ => Codex::new().env_clear().envs(collab.sealed.env()).into_host(),
     };
-    let store = Sqlite::open(&collab.store).await.unwrap();
+    let store = open_store(&collab.store).await.unwrap();
     let session = Session::builder(host, store).cwd(collab.sealed.project()).open().await.unwrap();
     for turn in 1..200 {
         let outcome = session.send(format!("@@say {turn}")).await.unwrap().outcome().await.unwrap();
@@ -276,7 +276,7 @@ async fn wait_follows_a_prompt_whose_host_is_still_starting() {
     eventually("the host starts", || collab.file("starting").exists()).await;
     send.signal_group(Signal::SIGKILL);
 
-    let store = Sqlite::open(&collab.store).await.unwrap();
+    let store = open_store(&collab.store).await.unwrap();
     let handle = Session::attach(store, session.parse().unwrap(), WorkerProgram::new("false"))
         .await
         .unwrap();
