@@ -8,10 +8,18 @@ mod options;
 pub mod plan;
 
 pub use collab_core::{Class, Code, Digest, Error, ReviewId, SessionId, TurnId, store, task};
+#[cfg(feature = "postgres")]
+pub use collab_store::Postgres;
 #[cfg(feature = "sqlite")]
 pub use collab_store::Sqlite;
 pub use collab_store::open as open_store;
-pub use harness_session::*;
+pub use harness_session::{
+    Action, Admission, Answered, Approvals, Catalog, Choice, Decision, Doubt, Ending, Entry, Event,
+    Events, Failure, FailureKind, HostSettings, InterruptReason, Launcher, Notice, Origin, Outcome,
+    Permissions, Phase, Prepared, Prompt, Question, QuestionOption, Review, ReviewKind, Session,
+    SessionBuilder, SessionRunner, Settings, Status, Steer, SteerFate, Subject, Tenure, ToolCall,
+    ToolResult, Turn, Unproven, Usage, Worker, WorkerProgram, host,
+};
 #[cfg(feature = "claude")]
 pub use host_claude::{self as claude, Claude, PermissionMode};
 #[cfg(feature = "codex")]

@@ -86,7 +86,7 @@ impl<'a> Kept<'a> {
     /// Starts it with a short turn.
     pub(crate) fn start(rig: &'a Rig, host: &str) -> Result<Self> {
         let end =
-            rig.last_line(&["run", "--host", host, "--keep", "1h", &Script::short().prompt])?;
+            rig.last_line(&["run", "--host", host, "--keep", "5m", &Script::short().prompt])?;
         let session = end["session"].as_str().ok_or("no session")?.to_owned();
         let worker = rig.last_line(&["status", &session])?["worker_pid"].as_u64();
         Ok(Self { rig, session, worker: worker.ok_or("no worker")?.try_into()? })

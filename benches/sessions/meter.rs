@@ -66,7 +66,16 @@ pub(crate) fn cpu_of_ended_children() -> Result<f64> {
 
 /// The most memory that a live process has had resident, its program's pages included.
 pub(crate) fn peak_memory(pid: u32) -> Result<f64> {
+    memory(pid, "VmHWM:")
+}
+
+/// What a live process has resident now, without the pages of files, which processes share.
+pub(crate) fn own_memory(pid: u32) -> Result<f64> {
+    memory(pid, "RssAnon:")
+}
+
+fn memory(pid: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
-    Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    let size = status.lines().find_map(|line| line.strip_prefix(field)).ok_or(field)?;
+    Ok(size.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

@@ -38,6 +38,8 @@ pub(crate) fn kept() -> Result {
         let (host, share) = (HOSTS[index], (after - before[index]) / millis(IDLE));
         row(&format!("{host}, idle CPU of one core"), &[], share * 100.0, "%", Some(0.1));
         row(&format!("{host}, peak memory"), &[], workers[index].peak_memory()?, " MiB", MOST_MIB);
+        let own = meter::own_memory(workers[index].worker)?;
+        row(&format!("{host}, memory that is not shared program"), &[], own, " MiB", None);
     }
     Ok(())
 }
@@ -66,7 +68,7 @@ pub(crate) fn long_life() -> Result {
     let worker = worker.arg(roles::FLAG).arg("worker").arg(rig.store());
     block_on(async {
         let session = Session::builder(roles::fake_host(), Sqlite::open(rig.store()).await?)
-            .settings(Settings::new().keep(Duration::from_secs(3600)))
+            .settings(Settings::new().keep(Duration::from_secs(60)))
             .detach(worker.env("HOME", rig.sealed.home()))
             .await?;
         let peak_after = async |turns| -> Result<(u32, f64)> {

@@ -143,7 +143,8 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
             context.console.write_out(schema.as_bytes()).await.map(|()| Exit::Done)
         }
         Command::Worker { session } => {
-            let worker = Worker::new(context.stores.open().await?, crate::host_from_profile);
+            let store = context.stores.holding(&session.to_string()).await?;
+            let worker = Worker::new(store, crate::host_from_profile);
             worker.lease_time(context.stores.lease_time()).serve(session).await.map(|()| Exit::Done)
         }
     }

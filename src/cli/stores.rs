@@ -56,17 +56,19 @@ impl Stores {
             .env("COLLAB_LEASE", String::from(self.lease)))
     }
 
+    /// Opens the store in which a session is to be found, and makes none.
+    pub(super) async fn holding(&self, session: &str) -> Result<Arc<dyn Store>, Error> {
+        self.existing().await?.ok_or_else(|| {
+            let message = format!("there is no store yet, and so no session {session:?}");
+            Error::new(Code::UnknownSession, message)
+        })
+    }
+
     pub(super) async fn find(
         &self,
         session: &SessionArg,
     ) -> Result<(Arc<dyn Store>, SessionId), Error> {
-        let unknown = || {
-            Error::new(
-                Code::UnknownSession,
-                format!("there is no store yet, and so no session {:?}", session.prefix),
-            )
-        };
-        let store = self.existing().await?.ok_or_else(unknown)?;
+        let store = self.holding(&session.prefix).await?;
         let id = Catalog::new(Arc::clone(&store)).find(&session.prefix).await?;
         Ok((store, id))
     }

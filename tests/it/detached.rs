@@ -300,9 +300,10 @@ async fn twenty_sessions_share_one_store_and_a_stuck_follower_slows_none() {
 #[tokio::test]
 async fn a_caller_inside_another_session_is_told_that_its_worker_ends_with_it() {
     let collab = Collab::new();
-    let nested = format!(
-        "@@run '{PROGRAM}' run --json --store inner.db --host codex --detach hello > inner"
-    );
+    // Codex runs it in a login shell, which has a `PATH` of its own.
+    let host = format!("--host codex --host-bin '{}'", collab.sealed.binary("codex").display());
+    let nested =
+        format!("@@run '{PROGRAM}' run --json --store inner.db {host} --detach hello > inner");
     collab.ok(&[&["run", "--host", "codex"], unconfined("codex"), &[&nested]].concat()).await;
     assert!(collab.read("inner").starts_with(r#"{"type":"warning""#), "{}", collab.read("inner"));
     collab.no_process_is_left().await;

@@ -8,7 +8,8 @@ use crate::{Failure, FailureKind, Outcome, nesting};
 
 pub(crate) fn compile(schema: &Value) -> Result<Validator, Error> {
     nesting::check("the output schema", schema)?;
-    jsonschema::validator_for(schema).map_err(|error| {
+    // Another crate of the same program may have turned on the features that fetch a `$ref`.
+    jsonschema::options().offline().build(schema).map_err(|error| {
         Error::new(Code::InvalidArgument, format!("the output schema is not valid: {error}"))
     })
 }

@@ -84,6 +84,18 @@ fn an_output_schema_holds_until_it_is_cleared() {
 }
 
 #[test]
+fn an_output_schema_cannot_refer_to_a_file() {
+    play(async |scene| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, r#"{"type": "number"}"#).unwrap();
+        let schema = json!({"$ref": format!("file://{}", file.path().display())});
+        let session = scene.open().await;
+        let sent = session.send_with("@@say 7", Settings::new().output_schema(schema)).await;
+        assert_eq!(refusal(sent), Code::InvalidArgument);
+    });
+}
+
+#[test]
 fn a_session_stays_in_its_real_directory() {
     play(async |scene| {
         assert_eq!(refusal(scene.builder().cwd("no-such").open().await), Code::MissingDirectory);
