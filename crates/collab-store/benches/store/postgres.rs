@@ -1,6 +1,9 @@
 //! PostgreSQL, on a throw-away cluster that syncs, beside plain inserts on the same one.
 
-use std::time::{Duration, Instant};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use collab_core::store::{Store, StreamName};
 use collab_store::Postgres;
@@ -75,24 +78,26 @@ async fn commits(url: &str, writers: usize, sharing: Sharing) -> Result<(f64, Ve
         waiters.spawn(async move { store.changed(&stream, u64::MAX).await });
     }
     let (follower, stamps) = (Postgres::connect(url).await?, StreamName::new("stamps", 0));
-    let load = async |writers: &mut Vec<Writer<'_>>| {
-        rate(writers, async |it| it.append(RECORD, true).await).await
-    };
-
-    let alone = load(&mut writers).await?;
-    let endless = async {
+    let alone = rate(&mut writers, async |it| it.append(RECORD, true).await).await?;
+    let endless = try_join_all(writers.iter_mut().map(async |writer| -> Result<Infallible> {
         loop {
-            load(&mut writers).await?;
+            writer.append(RECORD, true).await?;
         }
-    };
+    }));
     let timed =
         async { try_join!(follow_stamps(&follower, stamps.clone()), stamp(&stores[0], stamps)) };
-    let (delays, ()) = tokio::select! { timed = timed => timed, failed = endless => failed }?;
+    let (delays, ()) =
+        tokio::select! { timed = timed => timed, Err(error) = endless => Err(error) }?;
     Ok((alone, delays))
 }
 
 /// Writes a second, with every writer going as fast as it can.
 async fn rate<W>(writers: &mut [W], write: impl AsyncFn(&mut W) -> Result) -> Result<f64> {
+    // A connection's first statements are planned, and a stream's first commit makes it.
+    for writer in writers.iter_mut() {
+        write(writer).await?;
+        write(writer).await?;
+    }
     let started = Instant::now();
     let counts = try_join_all(writers.iter_mut().map(async |writer| -> Result<u32> {
         let mut count = 0;

@@ -59,6 +59,11 @@ END $$;
 CREATE FUNCTION collab.slot(name text) RETURNS integer LANGUAGE sql IMMUTABLE
 AS $$ SELECT hashtext(name) & 2047 $$;
 
+-- Each kind of stream has watch locks of its own. Every inbox is watched, and a journal that shared
+-- a lock with one would notify for nothing.
+CREATE FUNCTION collab.watch_slot(name text) RETURNS integer LANGUAGE sql IMMUTABLE
+AS $$ SELECT hashtext(split_part(name, '/', 1)) # (hashtext(name) & 2047) $$;
+
 CREATE FUNCTION collab.channel(name text) RETURNS text LANGUAGE sql IMMUTABLE
 AS $$ SELECT 'collab_' || to_hex(hashtextextended(name, 0)) $$;
 
@@ -70,10 +75,10 @@ DECLARE old text;
 BEGIN
     FOREACH old IN ARRAY unwatched LOOP
         EXECUTE format('UNLISTEN %I', collab.channel(old));
-        PERFORM pg_advisory_unlock_shared(1131176291, collab.slot(old));
+        PERFORM pg_advisory_unlock_shared(1131176291, collab.watch_slot(old));
     END LOOP;
     EXECUTE format('LISTEN %I', collab.channel(stream));
-    PERFORM pg_advisory_lock_shared(1131176291, collab.slot(stream));
+    PERFORM pg_advisory_lock_shared(1131176291, collab.watch_slot(stream));
 END $$;
 
 -- Gives the fence, or NULL if another holds the lease.
@@ -139,7 +144,7 @@ BEGIN
                 INSERT INTO collab.records
                 VALUES (r_stream[i], r_position[i], r_digest[i], r_previous[i], r_checkpoint[i], r_bytes[i]);
             END LOOP;
-            IF NOT pg_try_advisory_xact_lock(1131176291, collab.slot(a_name[1])) THEN
+            IF NOT pg_try_advisory_xact_lock(1131176291, collab.watch_slot(a_name[1])) THEN
                 nothing := pg_notify(collab.channel(a_name[1]), a_name[1]);
             END IF;
             RETURN;
@@ -229,8 +234,11 @@ BEGIN
         WHERE l.name = f.name AND f.releases AND f.commit <> ALL (refused);
     END IF;
 
-    PERFORM CASE WHEN NOT pg_try_advisory_xact_lock(1131176291, collab.slot(a.name))
-        THEN pg_notify(collab.channel(a.name), a.name) END
+    -- A batch of very many streams notifies without asking, which spares the lock table.
+    PERFORM CASE
+        WHEN cardinality(a_name) > 1024 THEN pg_notify(collab.channel(a.name), a.name)
+        WHEN NOT pg_try_advisory_xact_lock(1131176291, collab.watch_slot(a.name))
+            THEN pg_notify(collab.channel(a.name), a.name) END
     FROM unnest(a_commit, a_name, a_old_position, a_position, a_removes)
         a(commit, name, old_position, position, removes)
     WHERE (a.removes OR a.position > a.old_position) AND a.commit <> ALL (refused);
