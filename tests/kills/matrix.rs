@@ -100,7 +100,6 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
     let approvals = if moment == ApprovalPending { Approvals::Ask } else { Approvals::All };
     let mut turn =
         trial.session.send_with(job.prompt.as_str(), warm().approvals(approvals)).await.unwrap();
-    let sent_at = trial.session.status().await.unwrap().last_seq;
     let mut victims = trial.find(victim).await;
     let mut pending = None;
     match moment {
@@ -127,6 +126,7 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
             victims = trial.find(victim).await;
         }
     }
+    let killed_at = trial.session.status().await.unwrap().last_seq;
     assert!(Trial::kill(&victims), "nothing to kill at {moment:?}");
     trial.set_trap("");
     trial.open_trap();
@@ -148,9 +148,9 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
         );
     }
 
-    // The turn's end was already on its way, and a prompt for a host that has just died would be lost.
-    if (moment, victim) == (FinishedButNotJournaled, Victim::Host) {
-        let mut events = trial.session.events(sent_at);
+    // The turn can end before the worker sees its host die, and a prompt for that host would be lost.
+    if finished && victim == Victim::Host {
+        let mut events = trial.session.events(killed_at);
         while !matches!(events.follow().await.unwrap().unwrap().event, Event::Stopped(_)) {}
     }
     trial.say(&format!("after-{number}"), warm()).await;

@@ -131,7 +131,8 @@ impl Trial {
     pub(crate) async fn say(&mut self, word: &str, settings: Settings) {
         let prompt = format!("@@say {word}");
         let turn: Turn = self.session.send_with(prompt.as_str(), settings).await.unwrap();
-        assert_eq!(turn.outcome().await.unwrap().text(), word);
+        let outcome = turn.outcome().await.unwrap();
+        assert_eq!(outcome.text(), word, "{outcome:?}");
         self.check_context(&prompt);
         self.context.push(prompt);
     }
