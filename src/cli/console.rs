@@ -69,7 +69,10 @@ impl Console {
     pub(super) async fn json(&mut self, value: &impl Serialize) -> Result<(), Error> {
         let line = text::json_line(value)
             .map_err(|error| Error::new(Code::Io, format!("cannot print as JSON: {error}")))?;
-        self.write_out(&line).await
+        for piece in line {
+            self.write_out(&piece).await?;
+        }
+        Ok(())
     }
 
     /// Prints text on stdout, and ends its line.

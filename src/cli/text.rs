@@ -41,12 +41,34 @@ pub(super) fn quoted(text: &str) -> String {
     text.lines().map(|line| format!("  │ {line}")).collect::<Vec<_>>().join("\n")
 }
 
-/// One line of JSON. JSON lets some harmful characters stand bare; here they are escaped.
-pub(super) fn json_line(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let mut line = Vec::new();
+/// One line of JSON, in pieces. JSON lets some harmful characters stand bare; here they are escaped.
+pub(super) fn json_line(value: &impl Serialize) -> serde_json::Result<Vec<Vec<u8>>> {
+    let mut line = Pieces::default();
     value.serialize(&mut Serializer::with_formatter(&mut line, EscapeHarmful))?;
-    line.push(b'\n');
-    Ok(line)
+    line.last.push(b'\n');
+    line.full.push(line.last);
+    Ok(line.full)
+}
+
+/// A buffer that grows without being copied, since one line may hold a whole answer.
+#[derive(Default)]
+struct Pieces {
+    full: Vec<Vec<u8>>,
+    last: Vec<u8>,
+}
+
+impl io::Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const PIECE: usize = 64 * 1024;
+        if self.last.len() == PIECE {
+            self.full.push(std::mem::take(&mut self.last));
+        }
+        self.last.write(&bytes[..bytes.len().min(PIECE - self.last.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct EscapeHarmful;
@@ -80,8 +102,9 @@ mod tests {
 
     #[test]
     fn json_keeps_the_text_and_shows_no_harmful_character() {
-        let line = String::from_utf8(json_line(&HOSTILE).unwrap()).unwrap();
+        let hostile = HOSTILE.repeat(10_000);
+        let line = String::from_utf8(json_line(&hostile).unwrap().concat()).unwrap();
         assert!(!line.contains(is_harmful), "{line:?}");
-        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), HOSTILE);
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
     }
 }

@@ -348,4 +348,17 @@ impl Event {
         self.is_model_output()
             || matches!(self, Self::Notice { .. } | Self::Diagnostic { .. } | Self::Acquired { .. })
     }
+
+    /// The length of the one text in it that may be very long.
+    pub(crate) fn text_len(&self) -> usize {
+        match self {
+            Self::TextDelta { text, .. }
+            | Self::ReasoningDelta { text, .. }
+            | Self::Message { text, .. }
+            | Self::ToolOutput { text, .. } => text.len(),
+            Self::ToolEnded { tool, .. } => tool.output.len(),
+            Self::TurnEnded { outcome, .. } => outcome.text.len(),
+            _ => 0,
+        }
+    }
 }

@@ -31,6 +31,8 @@ use crate::{
 /// The longest wait for a reply or for room in the pipe. A resume first reads the whole transcript.
 const PATIENCE: Duration = Duration::from_secs(120);
 const QUEUED_EVENTS: usize = 64;
+/// The host says an answer three times. After a line this long, the next waits until it is taken.
+const LONG_LINE: usize = 1024 * 1024;
 
 /// Dropping it ends the process tree.
 pub(crate) struct Link {
@@ -133,6 +135,7 @@ impl Shared {
             })?;
             let message = Inbound::parse(&line);
             lock(&self.decoder).decode(message, &line, &mut steps);
+            let is_long = line.len() > LONG_LINE;
             drop(line);
             for step in steps.drain(..) {
                 let event = match step {
@@ -157,6 +160,9 @@ impl Shared {
                     }
                 };
                 let _ = events.send(event).await;
+            }
+            if is_long {
+                let _ = events.reserve_many(QUEUED_EVENTS).await;
             }
         }
         Ok(())

@@ -19,6 +19,7 @@ mod members;
 mod os;
 mod output;
 mod owner;
+mod pace;
 mod process_id;
 mod proof;
 mod receipt;

@@ -6,6 +6,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
 use crate::output::{self, CHUNK};
+use crate::pace::Pace;
 use crate::supervisor::{Status, leader_exit};
 
 /// Why a line could not be had.
@@ -29,24 +30,28 @@ pub struct Lines {
     /// `None` once nothing more will be read.
     pipe: Option<pipe::Receiver>,
     status: watch::Receiver<Status>,
+    pace: Pace,
     splitter: Splitter,
 }
 
 impl Lines {
     pub(crate) fn new(pipe: pipe::Receiver, status: watch::Receiver<Status>, limit: usize) -> Self {
-        Self { pipe: Some(pipe), status, splitter: Splitter { limit, ..Splitter::default() } }
+        let splitter = Splitter { limit, ..Splitter::default() };
+        Self { pipe: Some(pipe), status, pace: Pace::new(), splitter }
     }
 
     /// The next line, without its LF. The last one need not have had one. Cancel-safe.
     ///
     /// The lines end with the stream, or once the leader has exited and all that it wrote is read, even if a
-    /// descendant still holds the pipe.
+    /// descendant still holds the pipe. In a flood of short lines, each may wait a few milliseconds to be read with
+    /// the next ones.
     pub async fn next(&mut self) -> Option<Result<Vec<u8>, LineError>> {
         loop {
             if let Some(line) = self.splitter.next() {
                 return Some(line);
             }
             let Some(pipe) = &self.pipe else { return self.splitter.finish().map(Ok) };
+            self.pace.due().await;
             let read = tokio::select! {
                 biased;
                 _ = leader_exit(&self.status) => {
@@ -55,6 +60,7 @@ impl Lines {
                 }
                 read = output::read(pipe, &mut self.splitter.chunk) => read,
             };
+            self.pace.note(&self.splitter.chunk);
             if !matches!(read, Ok(1..)) {
                 self.pipe = None;
             }

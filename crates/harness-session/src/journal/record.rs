@@ -32,8 +32,13 @@ struct Stored<R> {
 
 impl Record {
     pub(crate) fn encode(&self, session: SessionId, at: Timestamp) -> Result<Vec<u8>, StoreError> {
-        serde_json::to_vec(&Stored { session, at, record: self })
-            .map_err(|error| StoreError::Unavailable(format!("a record cannot be stored: {error}")))
+        // A buffer that outgrew a long text would be copied, for the sake of the few bytes after it.
+        let text = if let Self::Event(event) = self { event.text_len() } else { 0 };
+        let mut bytes = Vec::with_capacity(text + text / 8 + 512);
+        serde_json::to_writer(&mut bytes, &Stored { session, at, record: self }).map_err(
+            |error| StoreError::Unavailable(format!("a record cannot be stored: {error}")),
+        )?;
+        Ok(bytes)
     }
 
     pub(crate) fn decode(
