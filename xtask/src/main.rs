@@ -3,8 +3,7 @@
 mod bench;
 mod demo;
 mod hosts;
-// Shared by path, so that this crate depends on nothing and compiles at once.
-#[path = "../../crates/collab-testkit/src/install.rs"]
+// A link to the testkit's file, so that this crate depends on nothing and compiles at once.
 #[expect(unreachable_pub, reason = "the items are public in the testkit")]
 mod install;
 mod kills;

@@ -31,7 +31,7 @@ pub(crate) fn run() -> Result {
         );
         step(&mut cargo(&hosts, &alone))?;
     }
-    step(&mut cargo(&hosts, "package --workspace --exclude xtask"))?;
+    step(&mut cargo(&hosts, "package --workspace"))?;
 
     let outside = env::temp_dir().join(format!("collab-package-{}", process::id()));
     fs::create_dir(&outside)?;

@@ -1,0 +1,1 @@
+../../crates/collab-testkit/src/install.rs
