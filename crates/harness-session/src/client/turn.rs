@@ -12,8 +12,18 @@ use crate::{Entry, Event, Outcome, SteerFate, command::Mark};
 pub struct Turn {
     id: TurnId,
     follower: Follower,
-    end: Option<Result<Box<Outcome>, Error>>,
+    end: Option<Result<End, Error>>,
 }
+
+/// An outcome that was handed out as an event.
+#[derive(Debug)]
+enum End {
+    Copied(Box<Outcome>),
+    /// Too long to keep a copy that may never be asked for. It is the event after this position.
+    After(u64),
+}
+
+const LONGEST_COPY: usize = 1024 * 1024;
 
 /// A steer that is in the journal.
 #[derive(Debug)]
@@ -82,7 +92,10 @@ impl Turn {
     pub async fn next_entry(&mut self) -> Option<Entry> {
         let entry = self.read().await?;
         if let Event::TurnEnded { outcome, .. } = &entry.event {
-            self.end = Some(Ok(outcome.clone()));
+            self.end = Some(Ok(match outcome.text.len() {
+                ..=LONGEST_COPY => End::Copied(outcome.clone()),
+                _ => End::After(entry.seq.saturating_sub(1)),
+            }));
         }
         Some(entry)
     }
@@ -90,8 +103,10 @@ impl Turn {
     /// Waits for the turn to end. An error says that its end is not known, not that it failed.
     pub async fn outcome(mut self) -> Result<Outcome, Error> {
         loop {
-            if let Some(end) = self.end {
-                return end.map(|outcome| *outcome);
+            match self.end.take().transpose()? {
+                Some(End::Copied(outcome)) => return Ok(*outcome),
+                Some(End::After(seq)) => self.follower.events = self.session().events(seq),
+                None => {}
             }
             if let Some(Entry { event: Event::TurnEnded { outcome, .. }, .. }) = self.read().await {
                 return Ok(*outcome);

@@ -120,8 +120,14 @@ fn a_subscriber_that_comes_late_misses_nothing_of_a_long_stream() {
 fn a_20_megabyte_answer_comes_back_whole() {
     play(async |scene| {
         let session = scene.open().await;
-        let outcome = session.send("@@big 20000000").await.unwrap().outcome().await.unwrap();
+        let mut turn = session.send("@@big 20000000").await.unwrap();
+        let mut last = None;
+        while let Some(event) = turn.next().await {
+            last = Some(event);
+        }
+        let outcome = turn.outcome().await.unwrap();
         assert_eq!(outcome.text().len(), 20_000_000);
+        assert!(matches!(last, Some(Event::TurnEnded { outcome: told, .. }) if *told == outcome));
     });
 }
 
