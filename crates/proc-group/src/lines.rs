@@ -1,9 +1,11 @@
 //! A tree's stdout, line by line.
 
+use std::os::fd::OwnedFd;
 use std::{fmt, io, mem};
 
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use crate::output::{self, CHUNK};
 use crate::pace::Pace;
@@ -27,8 +29,10 @@ pub enum LineError {
 
 /// A tree's stdout, split on LF and on nothing else. It does not keep the tree alive.
 pub struct Lines {
-    /// `None` once nothing more will be read.
+    /// `None` during a pause, and once nothing more will be read.
     pipe: Option<pipe::Receiver>,
+    /// The pipe during a pause. The runtime must not watch it, or each write would still wake the thread.
+    paused: Option<OwnedFd>,
     status: watch::Receiver<Status>,
     pace: Pace,
     splitter: Splitter,
@@ -37,7 +41,7 @@ pub struct Lines {
 impl Lines {
     pub(crate) fn new(pipe: pipe::Receiver, status: watch::Receiver<Status>, limit: usize) -> Self {
         let splitter = Splitter { limit, ..Splitter::default() };
-        Self { pipe: Some(pipe), status, pace: Pace::new(), splitter }
+        Self { pipe: Some(pipe), paused: None, status, pace: Pace::new(Instant::now()), splitter }
     }
 
     /// The next line, without its LF. The last one need not have had one. Cancel-safe.
@@ -50,8 +54,10 @@ impl Lines {
             if let Some(line) = self.splitter.next() {
                 return Some(line);
             }
+            if let Err(error) = self.pause().await {
+                return Some(Err(LineError::Io(error)));
+            }
             let Some(pipe) = &self.pipe else { return self.splitter.finish().map(Ok) };
-            self.pace.due().await;
             let read = tokio::select! {
                 biased;
                 _ = leader_exit(&self.status) => {
@@ -60,7 +66,7 @@ impl Lines {
                 }
                 read = output::read(pipe, &mut self.splitter.chunk) => read,
             };
-            self.pace.note(&self.splitter.chunk);
+            self.pace.note(&self.splitter.chunk, Instant::now());
             if !matches!(read, Ok(1..)) {
                 self.pipe = None;
             }
@@ -68,6 +74,17 @@ impl Lines {
                 return Some(Err(LineError::Io(error)));
             }
         }
+    }
+
+    /// Waits until the next read is due. Cancel-safe.
+    async fn pause(&mut self) -> io::Result<()> {
+        let Some(due) = self.pace.due() else { return Ok(()) };
+        if let Some(pipe) = self.pipe.take() {
+            self.paused = Some(pipe.into_nonblocking_fd()?);
+        }
+        sleep_until(due).await;
+        self.pipe = self.paused.take().map(pipe::Receiver::from_owned_fd_unchecked).transpose()?;
+        Ok(())
     }
 }
 

@@ -3,50 +3,47 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::output::CHUNK;
 
-const PAUSE: Duration = Duration::from_millis(2);
-/// Reads in a row, each within a pause of the last, that make a flood. A dialogue seldom has so many.
-const FLOOD_READS: u32 = 32;
-/// With fewer lines than this to show for a pause, the flood is over.
-const FLOOD_LINES: usize = 4;
+const PAUSE: Duration = Duration::from_millis(4);
+/// With lines further apart than this, a pause would gather too few.
+const LINE_GAP: Duration = Duration::from_millis(1);
+/// With more than this in a pause, the pipe could fill and hold the writer up.
+const MOST_BYTES: usize = CHUNK * 3 / 4;
+/// Dense spans in a row that make a flood. A dialogue seldom has so many.
+const FLOOD_SPANS: u32 = 8;
 
+/// Judges the stream in spans, each of which ends with the first read after [`PAUSE`].
 #[derive(Debug)]
 pub(crate) struct Pace {
-    last_read: Instant,
-    quick_reads: u32,
-    /// At this rate the pipe could fill during a pause, and hold the writer up.
-    filling: bool,
+    span_began: Instant,
+    lines: usize,
+    bytes: usize,
+    dense_spans: u32,
 }
 
 impl Pace {
-    pub(crate) fn new() -> Self {
-        Self { last_read: Instant::now(), quick_reads: 0, filling: false }
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { span_began: now, lines: 0, bytes: 0, dense_spans: 0 }
     }
 
-    /// Waits until the next read is due. Cancel-safe.
-    pub(crate) async fn due(&self) {
-        if self.pauses() {
-            sleep_until(self.last_read + PAUSE).await;
+    /// When the next read is due, unless that is at once.
+    pub(crate) fn due(&self) -> Option<Instant> {
+        (self.dense_spans >= FLOOD_SPANS).then(|| self.span_began + PAUSE)
+    }
+
+    pub(crate) fn note(&mut self, read: &[u8], now: Instant) {
+        self.lines += memchr::memchr_iter(b'\n', read).count();
+        self.bytes += read.len();
+        let span = now - self.span_began;
+        if span >= PAUSE {
+            let dense =
+                self.lines as f64 >= span.div_duration_f64(LINE_GAP) && self.bytes <= MOST_BYTES;
+            let dense_spans = if dense { self.dense_spans.saturating_add(1) } else { 0 };
+            *self = Self { dense_spans, ..Self::new(now) };
         }
-    }
-
-    pub(crate) fn note(&mut self, read: &[u8]) {
-        let now = Instant::now();
-        let floods = if self.pauses() {
-            memchr::memchr_iter(b'\n', read).nth(FLOOD_LINES - 1).is_some()
-        } else {
-            now < self.last_read + PAUSE || self.filling
-        };
-        self.quick_reads = if floods { self.quick_reads.saturating_add(1) } else { 0 };
-        self.filling = read.len() >= CHUNK / 2;
-        self.last_read = now;
-    }
-
-    fn pauses(&self) -> bool {
-        self.quick_reads >= FLOOD_READS && !self.filling
     }
 }
 
@@ -54,32 +51,25 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn flooded() -> Pace {
-        let mut pace = Pace::new();
-        // Far ahead, so that a slow machine cannot make a read look late.
-        for _ in 0..FLOOD_READS {
-            assert!(!pace.pauses());
-            pace.last_read += Duration::from_secs(3600);
-            pace.note(b"line\n");
+    /// Whether there are pauses after a second in which this was read at each `gap`.
+    fn pauses_after(pace: &mut Pace, read: &[u8], gap: Duration) -> bool {
+        let began = pace.span_began;
+        for count in 1..=Duration::from_secs(1).div_duration_f64(gap) as u32 {
+            pace.note(read, began + gap * count);
         }
-        pace
+        pace.due().is_some()
     }
 
     #[test]
-    fn pauses_last_while_they_gather_lines() {
-        let mut pace = flooded();
-        pace.note(b"a\nb\nc\nd\n");
-        assert!(pace.pauses());
-        pace.note(b"one reply\n");
-        assert!(!pace.pauses());
-    }
-
-    #[test]
-    fn a_pipe_that_fills_is_read_at_once() {
-        let mut pace = flooded();
-        pace.note(&[b'\n'; CHUNK]);
-        assert!(!pace.pauses());
-        pace.note(b"line\n");
-        assert!(pace.pauses());
+    fn only_a_flood_that_fits_the_pipe_is_read_in_batches() {
+        let (pace, quick) = (&mut Pace::new(Instant::now()), Duration::from_micros(100));
+        for (what, read, gap) in [
+            ("a slow stream", &b"line\n"[..], 10 * LINE_GAP),
+            ("one long line", b"xxxx", quick),
+            ("a stream that would fill the pipe", &[b'\n'; 4096], quick),
+        ] {
+            assert!(pauses_after(pace, b"line\n", quick), "a flood");
+            assert!(!pauses_after(pace, read, gap), "{what}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::pin::pin;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use proc_group::{Command, Exit, LineError, Scope};
 
@@ -63,6 +63,22 @@ async fn lines_end_with_the_leader_though_a_descendant_holds_or_floods_stdout() 
         let lines = all_lines(yard.sh("yes $(printf %0511d 0) & echo last").scope(scope)).await;
         assert!(lines.into_iter().any(|line| line.unwrap().ends_with(b"last")));
     }
+}
+
+#[tokio::test]
+async fn a_flood_loses_nothing_to_reads_that_are_abandoned() {
+    let tree = sh("i=0; while [ $i -lt 20000 ]; do echo $i; i=$((i+1)); done").spawn().await;
+    let tree = tree.unwrap();
+    let mut lines = tree.take_stdout().unwrap();
+    for number in 0..20_000 {
+        let first_try = pin!(lines.next()).poll(&mut Context::from_waker(Waker::noop()));
+        let read = match first_try {
+            Poll::Ready(read) => read,
+            Poll::Pending => soon(lines.next()).await,
+        };
+        assert_eq!(read.unwrap().unwrap(), number.to_string().as_bytes());
+    }
+    assert!(soon(lines.next()).await.is_none());
 }
 
 #[tokio::test]
