@@ -56,7 +56,6 @@ pub(crate) struct State {
 pub(crate) struct OpenTurn {
     pub mark: Mark,
     pub origin: Origin,
-    pub key: Option<String>,
     pub has_output: bool,
     pub interrupt: Option<InterruptReason>,
 }
@@ -221,7 +220,6 @@ impl State {
                 self.turns.push(OpenTurn {
                     mark: Mark { turn: *turn, seq: self.seq },
                     origin: *origin,
-                    key: prompt.as_ref().and_then(|prompt| prompt.get_key()).map(str::to_owned),
                     has_output: false,
                     interrupt: None,
                 });

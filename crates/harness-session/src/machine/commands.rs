@@ -1,6 +1,6 @@
 //! Taking callers' commands, and serving those that have to wait.
 
-use std::mem;
+use std::{collections::VecDeque, mem};
 
 use collab_core::{Code, Error, TurnId};
 
@@ -175,9 +175,7 @@ impl Machine {
             }
             (_, Some(error)) => Err(error),
             (Wish::Recover | Wish::Resolve(_), None) => Ok(Reply::Done),
-            (Wish::Send { prompt, .. }, None) if self.state.has_open_work() => {
-                self.send_during_turn(&prompt)
-            }
+            (Wish::Send { .. }, None) if self.state.has_open_work() => Err(crate::refusal::busy()),
             (Wish::Open(changes), None) => {
                 if !self.state.has_open_work() && !self.connect(&changes) {
                     return Some(Queued { ticket, wish: Wish::Open(changes) });
@@ -190,10 +188,25 @@ impl Machine {
                     return Some(Queued { ticket, wish: Wish::Send { turn, prompt, changes } });
                 }
                 self.adopt(&changes);
-                Ok(Reply::Turn(self.dispatch(turn, prompt)))
+                let repeats = self.take_repeats(&prompt);
+                let mark = self.dispatch(turn, prompt);
+                for repeat in repeats {
+                    self.reply(repeat.ticket, Ok(Reply::Turn(mark)));
+                }
+                Ok(Reply::Turn(mark))
             }
         };
         self.reply(ticket, response);
         None
+    }
+
+    /// The waiting sends of this prompt's key. Later ones find the key spent, and are never queued.
+    fn take_repeats(&mut self, prompt: &Prompt) -> VecDeque<Queued> {
+        let Some(key) = prompt.get_key() else { return VecDeque::new() };
+        let (repeats, others) = mem::take(&mut self.queue).into_iter().partition(|queued| {
+            matches!(&queued.wish, Wish::Send { prompt, .. } if prompt.get_key() == Some(key))
+        });
+        self.queue = others;
+        repeats
     }
 }

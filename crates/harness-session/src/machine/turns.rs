@@ -34,16 +34,6 @@ impl Machine {
         Mark { turn, seq: self.state.seq }
     }
 
-    /// Only a repeat of the running turn's own prompt gets through.
-    pub(super) fn send_during_turn(&self, prompt: &Prompt) -> Response {
-        let repeated = self
-            .state
-            .turns
-            .iter()
-            .find(|open| open.key.is_some() && open.key.as_deref() == prompt.get_key());
-        repeated.map(|open| Reply::Turn(open.mark)).ok_or_else(crate::refusal::busy)
-    }
-
     pub(super) fn steer(&mut self, turn: TurnId, steer: TurnId, prompt: Prompt) -> Response {
         if !self.is_up() || self.state.turn(turn).is_none_or(|open| open.interrupt.is_some()) {
             return Err(crate::refusal::not_running());

@@ -1,7 +1,7 @@
 //! A key makes a send repeatable.
 
 use collab_core::{Code, store::Commit};
-use collab_testkit::Method;
+use collab_testkit::{Fault, Method};
 use harness_session::{Ending, Prompt};
 
 use crate::support::*;
@@ -90,6 +90,41 @@ fn the_key_of_a_lost_turn_is_not_sent_again() {
         let again = session.send(keyed("@@hold gate")).await.unwrap();
         assert_eq!(again.outcome().await.unwrap().ending, Ending::Lost);
         assert_eq!(scene.host.count(Method::Send), 1);
+    });
+}
+
+#[test]
+fn a_repeat_that_waits_behind_a_steer_gets_the_first_turn() {
+    play(async |scene| {
+        let session = scene.detach().await;
+        hold(&session).await;
+        scene.workers.kill().await;
+        scene.host.fault(Method::History, Fault::Hold("recovery".into()));
+        // The steer waits for this reply, and meanwhile the turn ends.
+        scene.host.fault(Method::Send, Fault::HoldReply("reply".into()));
+        let after = async |steps| {
+            for _ in 0..steps {
+                settle().await;
+            }
+        };
+        let send = async |steps| {
+            after(steps).await;
+            session.send(keyed("@@say once")).await.unwrap().id()
+        };
+        let steer = async {
+            after(1).await;
+            session.steer("more").await
+        };
+        let release = async {
+            after(3).await;
+            scene.host.release("recovery");
+            after(1).await;
+            scene.host.release("reply");
+        };
+        let (first, steer, repeat, ()) = tokio::join!(send(0), steer, send(2), release);
+        assert_eq!((first, refusal(steer)), (repeat, Code::NotRunning));
+        let story = story(&session, &["acquired", "turn_started"]).await;
+        assert_eq!(story.last().unwrap(), "turn_started", "no worker failed and was replaced");
     });
 }
 
