@@ -8,8 +8,8 @@
 use std::{env, error::Error, process::ExitCode};
 
 use harness_collab::{
-    Claude, Codex, Decision, Event, Prompt, Session, Sqlite, Worker, WorkerProgram, host::IntoHost,
-    host_from_profile,
+    Claude, Codex, Decision, Event, Prompt, Session, Worker, WorkerProgram, host::IntoHost,
+    host_from_profile, open_store,
 };
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
@@ -19,7 +19,7 @@ async fn main() -> Result<ExitCode, Box<dyn Error>> {
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         // This same program is its own worker.
         ["--serve", store, session] => {
-            Worker::new(Sqlite::open(store).await?, host_from_profile)
+            Worker::new(open_store(store).await?, host_from_profile)
                 .serve(session.parse()?)
                 .await?;
             Ok(ExitCode::SUCCESS)
@@ -38,7 +38,7 @@ async fn supervise(store: &str, host: &str, prompt: Prompt) -> Result<ExitCode, 
     let worker = WorkerProgram::new(env::current_exe()?).arg("--serve").arg(store);
     // The key makes this line start the turn once, and find it again ever after.
     let mut turn =
-        Session::builder(host, Sqlite::open(store).await?).run_detached(worker, prompt).await?;
+        Session::builder(host, open_store(store).await?).run_detached(worker, prompt).await?;
     let session = turn.session().clone();
 
     let mut typed = BufReader::new(stdin()).lines();
