@@ -29,25 +29,29 @@ pub enum LineError {
 
 /// A tree's stdout, split on LF and on nothing else. It does not keep the tree alive.
 pub struct Lines {
-    /// `None` during a pause, and once nothing more will be read.
-    pipe: Option<pipe::Receiver>,
-    /// The pipe during a pause. The runtime must not watch it, or each write would still wake the thread.
-    paused: Option<OwnedFd>,
+    pipe: Pipe,
     status: watch::Receiver<Status>,
     pace: Pace,
     splitter: Splitter,
 }
 
+enum Pipe {
+    Watched(pipe::Receiver),
+    /// The runtime must not watch it, or each write would still wake the thread.
+    Paused(OwnedFd),
+    Ended,
+}
+
 impl Lines {
     pub(crate) fn new(pipe: pipe::Receiver, status: watch::Receiver<Status>, limit: usize) -> Self {
         let splitter = Splitter { limit, ..Splitter::default() };
-        Self { pipe: Some(pipe), paused: None, status, pace: Pace::new(Instant::now()), splitter }
+        Self { pipe: Pipe::Watched(pipe), status, pace: Pace::new(Instant::now()), splitter }
     }
 
     /// The next line, without its LF. The last one need not have had one. Cancel-safe.
     ///
     /// The lines end with the stream, or once the leader has exited and all that it wrote is read, even if a
-    /// descendant still holds the pipe. In a flood of short lines, each may wait a few milliseconds to be read with
+    /// descendant still holds the pipe. In a flood of short lines, each may wait up to 16 ms to be read with
     /// the next ones.
     pub async fn next(&mut self) -> Option<Result<Vec<u8>, LineError>> {
         loop {
@@ -57,7 +61,7 @@ impl Lines {
             if let Err(error) = self.pause().await {
                 return Some(Err(LineError::Io(error)));
             }
-            let Some(pipe) = &self.pipe else { return self.splitter.finish().map(Ok) };
+            let Pipe::Watched(pipe) = &self.pipe else { return self.splitter.finish().map(Ok) };
             let read = tokio::select! {
                 biased;
                 _ = leader_exit(&self.status) => {
@@ -68,7 +72,7 @@ impl Lines {
             };
             self.pace.note(&self.splitter.chunk, Instant::now());
             if !matches!(read, Ok(1..)) {
-                self.pipe = None;
+                self.pipe = Pipe::Ended;
             }
             if let Err(error) = read {
                 return Some(Err(LineError::Io(error)));
@@ -79,11 +83,14 @@ impl Lines {
     /// Waits until the next read is due. Cancel-safe.
     async fn pause(&mut self) -> io::Result<()> {
         let Some(due) = self.pace.due() else { return Ok(()) };
-        if let Some(pipe) = self.pipe.take() {
-            self.paused = Some(pipe.into_nonblocking_fd()?);
-        }
+        self.pipe = match mem::replace(&mut self.pipe, Pipe::Ended) {
+            Pipe::Watched(pipe) => Pipe::Paused(pipe.into_nonblocking_fd()?),
+            other => other,
+        };
         sleep_until(due).await;
-        self.pipe = self.paused.take().map(pipe::Receiver::from_owned_fd_unchecked).transpose()?;
+        if let Pipe::Paused(fd) = mem::replace(&mut self.pipe, Pipe::Ended) {
+            self.pipe = Pipe::Watched(pipe::Receiver::from_owned_fd_unchecked(fd)?);
+        }
         Ok(())
     }
 }

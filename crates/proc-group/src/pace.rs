@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use crate::output::CHUNK;
 
-const PAUSE: Duration = Duration::from_millis(4);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// With lines further apart than this, a pause would gather too few.
 const LINE_GAP: Duration = Duration::from_millis(1);
 /// With more than this in a pause, the pipe could fill and hold the writer up.
@@ -15,35 +16,40 @@ const MOST_BYTES: usize = CHUNK * 3 / 4;
 /// Dense spans in a row that make a flood. A dialogue seldom has so many.
 const FLOOD_SPANS: u32 = 8;
 
-/// Judges the stream in spans, each of which ends with the first read after [`PAUSE`].
+/// Judges the stream in spans, each of which ends with the first read after a pause's time.
 #[derive(Debug)]
 pub(crate) struct Pace {
     span_began: Instant,
     lines: usize,
     bytes: usize,
     dense_spans: u32,
+    pause: Duration,
 }
 
 impl Pace {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { span_began: now, lines: 0, bytes: 0, dense_spans: 0 }
+        Self { span_began: now, lines: 0, bytes: 0, dense_spans: 0, pause: SHORTEST_PAUSE }
     }
 
     /// When the next read is due, unless that is at once.
     pub(crate) fn due(&self) -> Option<Instant> {
-        (self.dense_spans >= FLOOD_SPANS).then(|| self.span_began + PAUSE)
+        (self.dense_spans >= FLOOD_SPANS).then(|| self.span_began + self.pause)
     }
 
     pub(crate) fn note(&mut self, read: &[u8], now: Instant) {
         self.lines += memchr::memchr_iter(b'\n', read).count();
         self.bytes += read.len();
         let span = now - self.span_began;
-        if span >= PAUSE {
-            let dense =
-                self.lines as f64 >= span.div_duration_f64(LINE_GAP) && self.bytes <= MOST_BYTES;
-            let dense_spans = if dense { self.dense_spans.saturating_add(1) } else { 0 };
-            *self = Self { dense_spans, ..Self::new(now) };
+        if span < self.pause {
+            return;
         }
+        let mut next = Self::new(now);
+        if self.lines as f64 >= span.div_duration_f64(LINE_GAP) && self.bytes <= MOST_BYTES {
+            next.dense_spans = self.dense_spans.saturating_add(1);
+            let has_room = self.due().is_some() && self.bytes <= MOST_BYTES / 2;
+            next.pause = if has_room { (self.pause * 2).min(LONGEST_PAUSE) } else { self.pause };
+        }
+        *self = next;
     }
 }
 
@@ -70,6 +76,15 @@ mod tests {
         ] {
             assert!(pauses_after(pace, b"line\n", quick), "a flood");
             assert!(!pauses_after(pace, read, gap), "{what}");
+        }
+    }
+
+    #[test]
+    fn pauses_grow_as_far_as_the_pipe_has_room() {
+        for (line_bytes, millis) in [(10, 16), (400, 8), (800, 4)] {
+            let (pace, quick) = (&mut Pace::new(Instant::now()), Duration::from_micros(100));
+            assert!(pauses_after(pace, &vec![b'\n'; line_bytes], quick));
+            assert_eq!(pace.pause, Duration::from_millis(millis), "{line_bytes} bytes a read");
         }
     }
 }
