@@ -32,18 +32,22 @@ pub async fn open_existing(address: &str) -> Result<Option<Arc<dyn Store>>, Stor
     }
 }
 
+/// A URL must not become a file, whose name would then show the password.
+pub(crate) fn may_be_path(address: &str) -> bool {
+    !(address.is_empty() || address.contains("://") || address.contains("password="))
+}
+
 enum Kind {
     Sqlite,
     Postgres,
 }
 
 impl Kind {
-    /// A mistyped URL must not become a file, whose name would then show the password.
     fn of(address: &str) -> Result<Self, StoreError> {
         let scheme = address.trim_start().split_once(':').map(|(scheme, _)| scheme.to_lowercase());
         if matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
             Ok(Self::Postgres)
-        } else if address.is_empty() || address.contains("://") || address.contains("password=") {
+        } else if !may_be_path(address) {
             Err(StoreError::Invalid("a store's address is a path or a postgres:// URL".into()))
         } else {
             Ok(Self::Sqlite)

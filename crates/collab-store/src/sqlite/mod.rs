@@ -48,6 +48,9 @@ impl Sqlite {
     /// Opens the store for writing. Makes it, and the folders above it, if need be.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let (path, owned) = (path.as_ref(), path.as_ref().to_owned());
+        if !crate::address::may_be_path(&path.to_string_lossy()) {
+            return Err(StoreError::Invalid("a SQLite store's address is a file's path".into()));
+        }
         let (store, format) = blocking(path, move || {
             Files::create(&owned)?;
             Self::connect(&owned, true)
