@@ -54,8 +54,8 @@ BEGIN
 END $$;
 
 -- Writers take advisory locks on names, since a name may have no row yet. Names share 2048 locks,
--- so that no commit can fill the server's lock table. Class 1131176290 is for writing a name, and
--- 1131176291 for watching it.
+-- which bounds what a commit takes of the server's lock table. Class 1131176290 is for writing a
+-- name, and 1131176291 for watching it.
 CREATE FUNCTION collab.slot(name text) RETURNS integer LANGUAGE sql IMMUTABLE
 AS $$ SELECT hashtext(name) & 2047 $$;
 
