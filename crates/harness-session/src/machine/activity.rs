@@ -14,8 +14,10 @@ use crate::{
     nesting,
 };
 
-/// Deltas are merged for this long, or up to this size, so that a fast stream costs few commits.
-const BATCH_TIME: Duration = Duration::from_millis(25);
+/// Deltas are merged for a time, or up to a size. The time doubles with each batch of a turn, so
+/// that its first words show at once and a long answer costs few commits.
+pub(super) const FIRST_BATCH_TIME: Duration = Duration::from_millis(25);
+const LONGEST_BATCH_TIME: Duration = Duration::from_millis(100);
 const BATCH_BYTES: usize = 64 * 1024;
 
 const MAX_DIAGNOSTICS_PER_TURN: usize = 100;
@@ -143,7 +145,9 @@ impl Machine {
             }
             _ => {
                 self.flush_buffered();
-                self.buffered = Some(Buffered { turn, channel, text, due: self.now + BATCH_TIME });
+                let due = self.now + self.batch_time;
+                self.buffered = Some(Buffered { turn, channel, text, due });
+                self.batch_time = (self.batch_time * 2).min(LONGEST_BATCH_TIME);
             }
         }
         if self.buffered.as_ref().is_some_and(|buffered| buffered.text.len() >= BATCH_BYTES) {

@@ -12,12 +12,21 @@ mod reviews;
 mod seen;
 mod turns;
 
-use std::{collections::VecDeque, mem, time::Instant};
+use std::{
+    collections::VecDeque,
+    mem,
+    time::{Duration, Instant},
+};
 
 use collab_core::{CommandId, Error, ReviewId, TurnId};
 use proc_group::{Grace, StopReport};
 
-use self::{activity::Buffered, commands::Queued, connection::Link, seen::Seen};
+use self::{
+    activity::{Buffered, FIRST_BATCH_TIME},
+    commands::Queued,
+    connection::Link,
+    seen::Seen,
+};
 use crate::{
     Decision, Event, Prompt,
     command::{Mark, Request, Response, Ticket},
@@ -94,6 +103,7 @@ pub(crate) struct Machine {
     requests: Vec<(ReviewId, String)>,
     seen: Seen,
     buffered: Option<Buffered>,
+    batch_time: Duration,
     diagnostics: usize,
     turn_began: Instant,
     last_heard: Instant,
@@ -130,6 +140,7 @@ impl Machine {
             requests: Vec::new(),
             seen: Seen::default(),
             buffered: None,
+            batch_time: FIRST_BATCH_TIME,
             diagnostics: 0,
             turn_began: now,
             last_heard: now,

@@ -2,7 +2,7 @@
 
 use collab_core::{Class, Code, Error, TurnId};
 
-use super::{Effect, Machine};
+use super::{Effect, Machine, activity::FIRST_BATCH_TIME};
 use crate::{
     Ending, Event, Failure, FailureKind, InterruptReason, Origin, Outcome, Prompt, SteerFate,
     command::{Mark, Reply, Response, Ticket},
@@ -28,6 +28,7 @@ impl Machine {
     ) -> Mark {
         if self.state.turns.is_empty() {
             (self.turn_began, self.last_heard, self.diagnostics) = (self.now, self.now, 0);
+            self.batch_time = FIRST_BATCH_TIME;
         }
         let digest = prompt.as_ref().map(Prompt::digest);
         self.emit(Event::TurnStarted { turn, origin, prompt: prompt.map(Box::new), digest });

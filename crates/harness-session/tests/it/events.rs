@@ -1,5 +1,7 @@
 //! What the journal makes of a host's events, and how it is read.
 
+use std::time::Duration;
+
 use collab_core::Code;
 use collab_testkit::{Fault, Method};
 use harness_session::{
@@ -7,6 +9,7 @@ use harness_session::{
     host::{Activity, HostEvent},
 };
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -151,5 +154,25 @@ fn events_are_numbered_and_readable_from_any_position() {
             assert_eq!(read(entry.seq).await, all[index + 1..]);
         }
         assert_eq!(read(1_000_000).await, []);
+    });
+}
+
+#[test]
+fn the_first_text_of_each_turn_shows_sooner_than_the_rest() {
+    play(async |scene| {
+        let session = scene.open().await;
+        for _ in 0..2 {
+            let sent = Instant::now();
+            let mut turn = hold(&session).await;
+            let mut delays = vec![sent.elapsed()];
+            for _ in 0..3 {
+                let said = Instant::now();
+                scene.act(turn.id(), Activity::Text("word".into())).await;
+                while !matches!(turn.next().await.unwrap(), Event::TextDelta { .. }) {}
+                delays.push(said.elapsed());
+            }
+            assert_eq!(delays, [25, 50, 100, 100].map(Duration::from_millis));
+            session.interrupt(turn.id()).await.unwrap();
+        }
     });
 }
