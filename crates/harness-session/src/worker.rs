@@ -8,7 +8,7 @@ use proc_group::{Command, Exit};
 
 use crate::{
     Admission, Tenure,
-    driver::{Context, Driver},
+    driver::{Checkpoints, Context, Driver},
     host::{Host, Profile},
 };
 
@@ -23,7 +23,8 @@ impl Worker {
         hosts: impl Fn(&Profile) -> Result<Arc<dyn Host>, Error> + Send + Sync + 'static,
     ) -> Self {
         let (store, hosts) = (store.into_store(), Arc::new(hosts));
-        Self(Context { store, hosts, admission: None, lease_time: Tenure::DEFAULT_TIME })
+        let (lease_time, checkpoints) = (Tenure::DEFAULT_TIME, Checkpoints::default());
+        Self(Context { store, hosts, admission: None, lease_time, checkpoints })
     }
 
     /// Asks this hook before each start of the host, prompt and decision.
@@ -35,6 +36,13 @@ impl Worker {
     /// Sets how long its lease outlasts its last renewal.
     pub fn lease_time(mut self, time: Duration) -> Self {
         self.0.lease_time = time;
+        self
+    }
+
+    /// For the simulation, which compares each checkpoint with a replay. Not part of the API.
+    #[doc(hidden)]
+    pub fn checkpoint_each_commit(mut self) -> Self {
+        self.0.checkpoints = Checkpoints::EachCommit;
         self
     }
 

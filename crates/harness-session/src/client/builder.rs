@@ -13,7 +13,7 @@ use super::{Prepared, Session, Turn, route::Route, session::require_shared};
 use crate::{
     Action, Admission, Event, Launcher, Prompt, Settings, Tenure, admission,
     command::{Command, Request},
-    driver::{Context, Driver},
+    driver::{Checkpoints, Context, Driver},
     host::{Feature, Host, Profile, Start},
     journal::{self, Record, State, Writer, inbox, keys},
     paths::real_directory,
@@ -32,6 +32,7 @@ pub struct SessionBuilder {
     settings: Settings,
     admission: Option<Arc<dyn Admission>>,
     lease_time: Duration,
+    checkpoints: Checkpoints,
 }
 
 #[derive(Debug)]
@@ -54,7 +55,16 @@ struct Draft {
 impl SessionBuilder {
     pub(super) fn new(host: Arc<dyn Host>, store: Arc<dyn Store>) -> Self {
         let (source, settings, lease_time) = (Source::New, Settings::new(), Tenure::DEFAULT_TIME);
-        Self { host, store, source, cwd: None, settings, admission: None, lease_time }
+        Self {
+            host,
+            store,
+            source,
+            cwd: None,
+            settings,
+            admission: None,
+            lease_time,
+            checkpoints: Checkpoints::default(),
+        }
     }
 
     /// Sets the working directory. The default is that of what is resumed, adopted or forked, else
@@ -101,10 +111,18 @@ impl SessionBuilder {
         self
     }
 
+    /// For the simulation, which compares each checkpoint with a replay. Not part of the API.
+    #[doc(hidden)]
+    pub fn checkpoint_each_commit(mut self) -> Self {
+        self.checkpoints = Checkpoints::EachCommit;
+        self
+    }
+
     /// Holds the session in this process, recovers it if need be, and connects its host.
     ///
     /// If recovery cannot finish, this still succeeds, so that the session can be
-    /// [resolved](Session::resolve); its sends are refused until then.
+    /// [resolved](Session::resolve); its sends are refused until then. A new session whose host
+    /// fails to open stays in the store, as the record of that host's processes and their stop.
     pub async fn open(self) -> Result<Session, Error> {
         let mut request = Request::new(Command::Open);
         let id = if let Source::Resume(id) = self.source {
@@ -118,9 +136,10 @@ impl SessionBuilder {
             admission::ask(self.admission.as_deref(), draft.id, action).await?;
             self.create(draft).await?
         };
-        let Self { host, store, admission, lease_time, .. } = self;
+        let Self { host, store, admission, lease_time, checkpoints, .. } = self;
         let hosts = Arc::new(move |_: &Profile| Ok(Arc::clone(&host)));
-        let context = Context { store: Arc::clone(&store), hosts, admission, lease_time };
+        let context =
+            Context { store: Arc::clone(&store), hosts, admission, lease_time, checkpoints };
         let (mailbox, mail) = mpsc::channel(MAILBOX);
         let session = Session::new(
             id,
@@ -138,6 +157,9 @@ impl SessionBuilder {
     }
 
     /// Leaves the session to workers, which `launcher` starts when a call needs one.
+    ///
+    /// Settings are recorded without starting the host, so one that only the host can refuse, such
+    /// as an unknown model, shows at the next send.
     pub async fn detach(self, launcher: impl Launcher) -> Result<Session, Error> {
         self.check_detachable()?;
         let Source::Resume(id) = self.source else {

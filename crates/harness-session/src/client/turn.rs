@@ -101,6 +101,9 @@ impl Turn {
     }
 
     /// Waits for the turn to end. An error says that its end is not known, not that it failed.
+    ///
+    /// An answer over 1 MiB that [`next`](Self::next) has already handed out is read from the store
+    /// again, so this can fail with the store's error even then.
     pub async fn outcome(mut self) -> Result<Outcome, Error> {
         loop {
             match self.end.take().transpose()? {

@@ -45,6 +45,14 @@ pub(crate) struct Context {
     pub hosts: Hosts,
     pub admission: Option<Arc<dyn Admission>>,
     pub lease_time: Duration,
+    pub checkpoints: Checkpoints,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Checkpoints {
+    #[default]
+    WhenDue,
+    EachCommit,
 }
 
 pub(crate) struct Driver {
@@ -221,7 +229,8 @@ impl Driver {
         for record in step.records {
             self.writer.push(&mut commit, &record)?;
         }
-        if writes && self.writer.is_checkpoint_due() {
+        let always = self.context.checkpoints == Checkpoints::EachCommit;
+        if writes && (always || self.writer.is_checkpoint_due()) {
             self.writer.push(&mut commit, &self.machine.checkpoint())?;
         }
         for (key, turn) in step.spent_keys {

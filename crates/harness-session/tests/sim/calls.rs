@@ -88,6 +88,9 @@ impl Process {
         }
         let mut builder =
             Session::builder(self.clone(), self.clone()).resume(id).lease_time(LEASE_TIME);
+        if self.world().setup.checkpoints_each_step {
+            builder = builder.checkpoint_each_commit();
+        }
         if self.world().setup.has_admission_hook {
             builder = builder.admission(self.clone());
         }

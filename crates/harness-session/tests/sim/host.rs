@@ -212,6 +212,9 @@ impl Launcher for Process {
         let host = process.clone().into_host();
         let mut worker =
             Worker::new(process.clone(), move |_| Ok(Arc::clone(&host))).lease_time(LEASE_TIME);
+        if self.world().setup.checkpoints_each_step {
+            worker = worker.checkpoint_each_commit();
+        }
         if self.world().setup.has_admission_hook {
             worker = worker.admission(process.clone());
         }

@@ -20,6 +20,9 @@ pub struct Setup {
     pub has_time_limit: bool,
     /// Diagnostics that bring the first checkpoint forward, so that it falls anywhere in a short run.
     pub chatter: usize,
+    /// Has holders store their live state after each step, to be compared with the replay. The other
+    /// schedules make a successor load from records.
+    pub checkpoints_each_step: bool,
 }
 
 pub const CLIENTS: usize = 3;
@@ -182,25 +185,19 @@ pub fn schedules() -> impl Strategy<Value = Schedule> {
 fn setup() -> impl Strategy<Value = Setup> {
     let sometimes = prop::bool::weighted;
     let chatter = prop_oneof![5 => Just(0), 1 => 30..60_usize];
-    (0..=CLIENTS, sometimes(0.3), sometimes(0.3), sometimes(0.3), sometimes(0.1), chatter).prop_map(
-        |(
+    let switches = [0.3, 0.3, 0.3, 0.1, 0.5].map(sometimes);
+    (0..=CLIENTS, switches, chatter).prop_map(|(embedders, on, chatter)| {
+        let [history_lags, has_admission_hook, keeps_host_warm, has_time_limit, each_step] = on;
+        Setup {
             embedders,
             history_lags,
             has_admission_hook,
             keeps_host_warm,
             has_time_limit,
             chatter,
-        )| {
-            Setup {
-                embedders,
-                history_lags,
-                has_admission_hook,
-                keeps_host_warm,
-                has_time_limit,
-                chatter,
-            }
-        },
-    )
+            checkpoints_each_step: each_step,
+        }
+    })
 }
 
 fn cue() -> impl Strategy<Value = Cue> {
@@ -219,14 +216,14 @@ fn send() -> impl Strategy<Value = Call> {
 
 fn call() -> impl Strategy<Value = Call> {
     prop_oneof![
-              4 => send(),
-              1 => Just(Call::SendWithModel),
-    1 => (0..60_u64).prop_map(Call::SendAndLeave),
-       3 => Just(Call::Steer),
-              3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
-              2 => Just(Call::Interrupt),
-              5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
-          ]
+        4 => send(),
+        1 => Just(Call::SendWithModel),
+        1 => (0..60_u64).prop_map(Call::SendAndLeave),
+        3 => Just(Call::Steer),
+        3 => any::<bool>().prop_map(|accept| Call::Answer { accept }),
+        2 => Just(Call::Interrupt),
+        5 => select(&[Call::Stop, Call::Close, Call::Recover, Call::Resolve, Call::Watch][..]),
+    ]
 }
 
 fn trap() -> impl Strategy<Value = Trap> {
