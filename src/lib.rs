@@ -7,12 +7,14 @@ mod hosts;
 mod options;
 pub mod plan;
 
-pub use collab_core::{Class, Code, Digest, Error, ReviewId, SessionId, TurnId, store, task};
+pub use collab_core::{
+    Class, Code, Digest, Error, MessageId, ReviewId, SessionId, TurnId, store, task,
+};
 #[cfg(feature = "postgres")]
 pub use collab_store::Postgres;
 #[cfg(feature = "sqlite")]
 pub use collab_store::Sqlite;
-pub use collab_store::open as open_store;
+pub use collab_store::{open as open_store, open_existing as open_existing_store};
 pub use harness_session::{
     Action, Admission, Answered, Approvals, Catalog, Choice, Decision, Doubt, Ending, Entry, Event,
     Events, Failure, FailureKind, HostSettings, InterruptReason, Launcher, Notice, Origin, Outcome,

@@ -30,9 +30,9 @@ pub struct PlanRunner {
 /// of the same plan adopts them.
 #[derive(Debug)]
 #[must_use = "nothing is assigned until `finish` is awaited"]
-pub struct Run<'a> {
-    plans: &'a PlanRunner,
-    plan: &'a Plan,
+pub struct Run {
+    plans: PlanRunner,
+    plan: Plan,
     coordinator: Coordinator,
     tenure: Tenure,
 }
@@ -65,7 +65,7 @@ impl PlanRunner {
     ///
     /// It is refused with `task_exists` if the task was made with another plan, and with
     /// `lease_held` while it has a live coordinator.
-    pub async fn start<'a>(&'a self, plan: &'a Plan) -> Result<Run<'a>, Error> {
+    pub async fn start(&self, plan: &Plan) -> Result<Run, Error> {
         let task = self.open(plan).await?;
         let party =
             Party::agent(format!("coordinator {} on {}", std::process::id(), MachineId::current()));
@@ -79,7 +79,7 @@ impl PlanRunner {
                 }
                 taken => taken?,
             };
-        Ok(Run { plans: self, plan, coordinator, tenure })
+        Ok(Run { plans: self.clone(), plan: plan.clone(), coordinator, tenure })
     }
 
     async fn open(&self, plan: &Plan) -> Result<Task, Error> {
@@ -105,7 +105,7 @@ impl PlanRunner {
     }
 }
 
-impl Run<'_> {
+impl Run {
     /// The task, to follow its [log](Task::log).
     pub fn task(&self) -> Task {
         self.coordinator.as_operator("operator")
@@ -118,7 +118,7 @@ impl Run<'_> {
     pub async fn finish(self) -> Result<TaskStatus, Error> {
         let Self { plans, plan, coordinator, tenure } = self;
         let scheduled = tokio::select! {
-            scheduled = Scheduler::new(plans, &coordinator, plan).run() => scheduled,
+            scheduled = Scheduler::new(&plans, &coordinator, &plan).run() => scheduled,
             lost = tenure.lost() => return Err(lost),
         };
         let released = coordinator.release().await;
@@ -150,4 +150,10 @@ impl fmt::Debug for PlanRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PlanRunner").field("store", &self.store).finish_non_exhaustive()
     }
+}
+
+#[cfg(test)]
+mod tests {
+    /// A check for the compiler: a run can be finished on a task of its own.
+    const _: fn(super::Run) = |run| drop(tokio::spawn(run.finish()));
 }

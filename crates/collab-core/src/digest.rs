@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::ParseIdError;
+use crate::{Error, id::malformed};
 
 /// A SHA-256 digest, written as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -59,19 +59,19 @@ impl fmt::Debug for Digest {
 }
 
 impl FromStr for Digest {
-    type Err = ParseIdError;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| ParseIdError::new("digest", text))?;
+        hex::decode_to_slice(text, &mut bytes).map_err(|_| malformed("digest", text))?;
         Ok(Self(bytes))
     }
 }
 
 impl TryFrom<Cow<'_, str>> for Digest {
-    type Error = ParseIdError;
+    type Error = Error;
 
-    fn try_from(text: Cow<'_, str>) -> Result<Self, ParseIdError> {
+    fn try_from(text: Cow<'_, str>) -> Result<Self, Error> {
         text.parse()
     }
 }

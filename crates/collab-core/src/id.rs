@@ -6,20 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::{Builder, Uuid};
 
-use crate::Digest;
+use crate::{Code, Digest, Error};
 
-/// Text that is not an id of the expected kind.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a {kind}")]
-pub struct ParseIdError {
-    kind: &'static str,
-    text: String,
-}
-
-impl ParseIdError {
-    pub(crate) fn new(kind: &'static str, text: &str) -> Self {
-        Self { kind, text: text.to_owned() }
-    }
+pub(crate) fn malformed(kind: &str, text: &str) -> Error {
+    Error::new(Code::InvalidArgument, format!("{text:?} is not a {kind}"))
 }
 
 macro_rules! id {
@@ -57,10 +47,10 @@ macro_rules! id {
         }
 
         impl FromStr for $name {
-            type Err = ParseIdError;
+            type Err = Error;
 
-            fn from_str(text: &str) -> Result<Self, ParseIdError> {
-                text.parse().map(Self).map_err(|_| ParseIdError::new($kind, text))
+            fn from_str(text: &str) -> Result<Self, Error> {
+                text.parse().map(Self).map_err(|_| malformed($kind, text))
             }
         }
     };

@@ -11,4 +11,6 @@ pub mod task;
 pub use code::{Class, Code};
 pub use digest::Digest;
 pub use error::Error;
-pub use id::{CommandId, MessageId, ParseIdError, ReviewId, SessionId, TurnId};
+#[doc(hidden)]
+pub use id::CommandId;
+pub use id::{MessageId, ReviewId, SessionId, TurnId};

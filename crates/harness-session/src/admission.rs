@@ -1,24 +1,63 @@
 //! The embedder's say in what a session may do.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use collab_core::{Code, Error, ReviewId, SessionId};
 
-use crate::{Decision, Prompt};
+use crate::{Decision, HostSettings, Prompt, host::Start};
 
 /// What a session is about to do.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Action<'a> {
     /// Start the host on a new conversation or a fork.
-    Open,
+    #[non_exhaustive]
+    Open {
+        /// The real working directory.
+        cwd: &'a Path,
+        /// What the host is to be started with.
+        settings: &'a HostSettings,
+    },
     /// Start the host on a conversation that exists.
-    Resume,
+    #[non_exhaustive]
+    Resume {
+        /// The real working directory.
+        cwd: &'a Path,
+        /// What the host is to be started with.
+        settings: &'a HostSettings,
+    },
     /// Send a prompt.
-    Send(&'a Prompt),
+    #[non_exhaustive]
+    Send {
+        /// The prompt.
+        prompt: &'a Prompt,
+        /// What its turn is to run with, after any changes that come with it.
+        settings: &'a HostSettings,
+    },
     /// Send a steer.
-    Steer(&'a Prompt),
+    #[non_exhaustive]
+    Steer {
+        /// The steer.
+        prompt: &'a Prompt,
+    },
     /// Send a decision on a review.
-    Answer(ReviewId, &'a Decision),
+    #[non_exhaustive]
+    Answer {
+        /// The review.
+        review: ReviewId,
+        /// The decision.
+        decision: &'a Decision,
+    },
+}
+
+impl<'a> Action<'a> {
+    pub(crate) fn starting(start: &Start, cwd: &'a Path, settings: &'a HostSettings) -> Self {
+        match start {
+            Start::Resume(_) => Self::Resume { cwd, settings },
+            Start::New | Start::Fork { .. } => Self::Open { cwd, settings },
+        }
+    }
 }
 
 /// A hook that can refuse an [`Action`]. A plain closure is one.

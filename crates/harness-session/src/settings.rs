@@ -55,7 +55,8 @@ pub struct HostSettings {
     /// [`read_mcp_servers`](crate::host::read_mcp_servers).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_config: Option<PathBuf>,
-    /// The JSON Schema that each answer must meet.
+    /// The JSON Schema that each answer must meet. In settings that are changes, and never in a
+    /// [`Launch`](crate::host::Launch), `false` says that the schema is cleared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Value>,
     /// Whether the model may go on working after its turn.
@@ -84,12 +85,17 @@ pub enum Approvals {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Permissions(Map<String, Value>);
 
+/// The field that stands for permissions which could not be taken. It holds the reason.
+const UNUSABLE: &str = "!unusable";
+
 impl Permissions {
     /// Takes the fields of a struct. A field that is null is left out, and so keeps its earlier value.
+    ///
+    /// If they cannot be stored, such as a path that is not UTF-8, the call that uses them is refused.
     pub fn from_typed(typed: &impl Serialize) -> Self {
-        let Ok(Value::Object(mut fields)) = serde_json::to_value(typed) else {
-            return Self::default();
-        };
+        let fields = serde_json::to_value(typed).and_then(serde_json::from_value);
+        let mut fields: Map<_, _> = fields
+            .unwrap_or_else(|error| Map::from_iter([(UNUSABLE.into(), error.to_string().into())]));
         fields.retain(|_, value| !value.is_null());
         Self(fields)
     }
@@ -203,6 +209,22 @@ impl Settings {
         &self.host
     }
 
+    /// The part that the host sees, for a `runner` that starts it with no session around it. Limits
+    /// and automatic decisions are refused, since nothing would enforce them.
+    pub fn for_runner(&self, runner: &str) -> Result<HostSettings, Error> {
+        let needs_session = [
+            (self.get_time_limit().is_some(), "a time limit"),
+            (self.get_silence_limit().is_some(), "a silence limit"),
+            (self.get_approvals() != Approvals::Ask, "automatic decisions"),
+        ];
+        match needs_session.into_iter().find(|(asked, _)| *asked) {
+            Some((_, what)) => {
+                Err(Error::new(Code::Unsupported, format!("{runner} does not support {what}")))
+            }
+            None => Ok(Self::new().with(self).host),
+        }
+    }
+
     /// Who decides on reviews.
     pub fn get_approvals(&self) -> Approvals {
         self.approvals.unwrap_or_default()
@@ -265,6 +287,10 @@ impl Settings {
 
     /// Checks what no host is needed for, and makes the paths mean the same to any process.
     pub async fn checked(mut self) -> Result<Self, Error> {
+        if let Some(Value::String(reason)) = self.host.permissions.0.get(UNUSABLE) {
+            let message = format!("the permissions cannot be stored: {reason}");
+            return Err(Error::new(Code::InvalidArgument, message));
+        }
         for directory in self.host.extra_directories.iter_mut().flatten() {
             *directory = real_directory(directory).await?;
         }

@@ -124,6 +124,7 @@ impl Tenure {
     }
 
     /// The process that holds a lease, unless the lease has expired or the process is provably dead.
+    /// A lease that no `Tenure` took names no process.
     pub async fn holder(store: &dyn Store, name: &StreamName) -> Result<Option<ProcessId>, Error> {
         let holding = store.holding(name).await?.filter(|holding| !holding.is_expired());
         let holder = holding.as_ref().and_then(Holder::of).filter(|holder| !holder.is_dead());

@@ -131,7 +131,7 @@ impl Default for Claude {
 
 #[async_trait]
 impl Host for Claude {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         NAME
     }
 

@@ -175,7 +175,7 @@ impl Codex {
 
 #[async_trait]
 impl Host for Codex {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         NAME
     }
 

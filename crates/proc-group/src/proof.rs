@@ -95,7 +95,8 @@ impl StopReport {
         Self { stopped: true, scope: Scope::best(), ..Self::unknown() }
     }
 
-    pub(crate) fn unknown() -> Self {
+    /// The report for when nothing is known. It proves no stop.
+    pub fn unknown() -> Self {
         Self {
             stopped: false,
             scope: Scope::Observed,

@@ -37,7 +37,8 @@ pub(super) async fn launch(attendant: &Attendant) -> Result<(), Error> {
     let mut trouble = "its launch was cut short".to_owned();
     if Progress::of(&binding)?.unlaunched {
         let prompt = options.prompt(attendant.assignment.prompt(&attendant.task).await?);
-        let settings = options.settings(&terms.host).await?;
+        // The time limit is kept by `follow`.
+        let settings = options.settings(&terms.host).await?.time_limit(Duration::ZERO);
         if attendant.rebind(|_, progress| progress.unlaunched = false).await?.cancel.is_some() {
             return attendant.rebind(|_, progress| progress.unlaunched = true).await.map(drop);
         }

@@ -58,6 +58,7 @@ impl Envelope {
     }
 
     /// The message by which `from` becomes the coordinator of `epoch`.
+    #[doc(hidden)]
     pub fn handoff(task: TaskId, from: Party, epoch: u64) -> Self {
         Self::build(task, None, from, epoch, Body::Handoff)
     }

@@ -57,11 +57,13 @@ impl Step {
 
 impl Record {
     /// The record of a task that has had no envelope.
+    #[doc(hidden)]
     pub fn new(task: TaskId) -> Self {
         Self { task, epoch: 0, coordinator: None, subtasks: BTreeMap::new() }
     }
 
     /// Folds in an envelope. After an error nothing has changed, and there is nothing to record.
+    #[doc(hidden)]
     pub fn apply(&mut self, envelope: &Envelope) -> Result<Verdict, Error> {
         let step = self.step(envelope)?;
         let verdict = step.verdict();

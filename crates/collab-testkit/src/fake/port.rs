@@ -22,7 +22,7 @@ const QUEUED_EVENTS: usize = 256;
 
 #[async_trait]
 impl Host for FakeHost {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         NAME
     }
 

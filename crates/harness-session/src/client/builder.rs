@@ -126,13 +126,15 @@ impl SessionBuilder {
     pub async fn open(self) -> Result<Session, Error> {
         let mut request = Request::new(Command::Open);
         let id = if let Source::Resume(id) = self.source {
-            self.check_resume(&journal::load(&*self.store, id).await?.state, &mut request).await?;
-            admission::ask(self.admission.as_deref(), id, Action::Resume).await?;
+            let state = journal::load(&*self.store, id).await?.state;
+            self.check_resume(&state, &mut request).await?;
+            let settings = state.settings.with(&request.changes);
+            let action = Action::Resume { cwd: &state.cwd, settings: settings.for_host() };
+            admission::ask(self.admission.as_deref(), id, action).await?;
             id
         } else {
             let draft = self.draft().await?;
-            let action =
-                if matches!(draft.start, Start::Resume(_)) { Action::Resume } else { Action::Open };
+            let action = Action::starting(&draft.start, &draft.cwd, draft.settings.for_host());
             admission::ask(self.admission.as_deref(), draft.id, action).await?;
             self.create(draft).await?
         };

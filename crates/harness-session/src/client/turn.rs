@@ -5,7 +5,8 @@ use collab_core::{Error, TurnId};
 use super::{Events, Session};
 use crate::{Entry, Event, Outcome, SteerFate, command::Mark};
 
-/// The events of one turn, up to its end. Dropping it leaves the turn running.
+/// The events of one turn, up to its end, with those that name no turn, such as a decision or a
+/// stop. Dropping it leaves the turn running.
 ///
 /// If the turn's worker dies, the session is recovered, and the turn ends as recovery settles it.
 #[derive(Debug)]

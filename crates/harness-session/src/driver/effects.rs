@@ -7,7 +7,7 @@ use collab_core::{Code, Error};
 use super::Driver;
 use crate::{
     Action, admission,
-    host::{Connection, Host, Launch, Profile, Start, TreeRecord},
+    host::{Connection, Host, Launch, Profile, TreeRecord},
     machine::{Effect, Input},
     paths::real_directory,
 };
@@ -89,11 +89,14 @@ impl Driver {
     /// The outer error is a lost lease, the inner one the hook's refusal.
     async fn recheck(&self, effect: &Effect) -> Result<Result<(), Error>, Error> {
         let action = match effect {
-            Effect::Start(Launch { start: Start::Resume(_), .. }, _) => Action::Resume,
-            Effect::Start(..) => Action::Open,
-            Effect::Send(_, prompt) => Action::Send(prompt),
-            Effect::Steer { prompt, .. } => Action::Steer(prompt),
-            Effect::Answer { review, decision, .. } => Action::Answer(*review, decision),
+            Effect::Start(launch, _) => {
+                Action::starting(&launch.start, &launch.cwd, &launch.settings)
+            }
+            Effect::Send(_, prompt) => {
+                Action::Send { prompt, settings: self.machine.state().settings.for_host() }
+            }
+            Effect::Steer { prompt, .. } => Action::Steer { prompt },
+            Effect::Answer { review, decision, .. } => Action::Answer { review: *review, decision },
             _ => return Ok(Ok(())),
         };
         // Without a hook no time has passed since the commit, which checked the fence.

@@ -100,12 +100,9 @@ impl Driver {
         if let Some(profile) = &request.profile {
             state.profile.check_successor(profile)?;
         }
-        let check_settings = || {
-            support::check_settings(
-                &*self.host()?,
-                state.settings.with(&request.changes).for_host(),
-            )
-        };
+        let settings = state.settings.with(&request.changes);
+        let settings = settings.for_host();
+        let check_settings = || support::check_settings(&*self.host()?, settings);
         let action = match &request.command {
             Command::Send { prompt, .. } => {
                 if let Some(turn) = keys::spent_on(&*self.context.store, prompt).await? {
@@ -113,15 +110,17 @@ impl Driver {
                 }
                 check_settings()?;
                 support::check_prompt(&*self.host()?, prompt)?;
-                Action::Send(prompt)
+                Action::Send { prompt, settings }
             }
             Command::Steer { prompt, .. } => {
                 let host = self.host()?;
                 support::require(&*host, Feature::Steer)?;
                 support::check_prompt(&*host, prompt)?;
-                Action::Steer(prompt)
+                Action::Steer { prompt }
             }
-            Command::Answer { review, decision, .. } => Action::Answer(*review, decision),
+            Command::Answer { review, decision, .. } => {
+                Action::Answer { review: *review, decision }
+            }
             Command::Open | Command::Recover => return check_settings().map(|()| None),
             Command::Interrupt { .. }
             | Command::Resolve { .. }

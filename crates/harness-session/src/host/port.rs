@@ -22,7 +22,7 @@ use crate::{Decision, HostSettings, Permissions, Prompt, Settings};
 #[async_trait]
 pub trait Host: Debug + Send + Sync + 'static {
     /// Its short lower-case name, as in [`Profile::host`].
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
 
     /// What a later process needs to start it the same way. Fails with [`Code::HostMissing`] when
     /// its program cannot be found.
@@ -34,6 +34,8 @@ pub trait Host: Debug + Send + Sync + 'static {
     }
 
     /// Whether it has a feature. The session refuses a call that needs one that it lacks.
+    ///
+    /// Later releases add features, so give `false` for any that you do not know.
     fn supports(&self, feature: Feature) -> bool;
 
     /// The settings that the caller chose on the host itself, and no defaults.

@@ -14,9 +14,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// An agent that could reach the store could answer its own reviews.
-pub const STORE_VARIABLES: [&str; 4] =
-    ["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];
+/// The environment variables that lead to the store, which no host or check inherits. An agent that
+/// could reach the store could answer its own reviews.
+pub const STORE_VARIABLES: &[&str] = &["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];
 
 /// How a session's host is started. It names variables, and never holds their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -187,7 +187,7 @@ impl Program {
         if self.cleared {
             command.env_clear();
         }
-        for name in markers.iter().chain(&STORE_VARIABLES) {
+        for name in markers.iter().chain(STORE_VARIABLES) {
             command.env_remove(name);
         }
         command.envs(self.variables());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use collab_core::{Code, SessionId};
 use collab_testkit::Method;
-use harness_session::{Action, Admission, Decision, Ending, Phase};
+use harness_session::{Action, Admission, Decision, Ending, Phase, Settings};
 
 use crate::support::*;
 
@@ -25,11 +25,13 @@ fn a_refused_open_or_resume_starts_no_host() {
         say(&earlier, "saved").await;
         earlier.close().await.unwrap();
         for nth in [1, 2] {
-            let open =
-                scene.builder().admission(refusing(nth, |action| matches!(action, Action::Open)));
+            let open = scene
+                .builder()
+                .admission(refusing(nth, |action| matches!(action, Action::Open { .. })));
             assert_eq!(refusal(open.open().await), Code::NotAdmitted);
-            let resume =
-                scene.builder().admission(refusing(nth, |action| matches!(action, Action::Resume)));
+            let resume = scene
+                .builder()
+                .admission(refusing(nth, |action| matches!(action, Action::Resume { .. })));
             assert_eq!(refusal(resume.resume(earlier.id()).open().await), Code::NotAdmitted);
         }
         assert_eq!(scene.host.count(Method::Start), 1);
@@ -39,7 +41,7 @@ fn a_refused_open_or_resume_starts_no_host() {
 #[test]
 fn a_send_that_is_refused_on_arrival_leaves_no_record() {
     play(async |scene| {
-        let hook = refusing(1, |action| matches!(action, Action::Send(_)));
+        let hook = refusing(1, |action| matches!(action, Action::Send { .. }));
         let session = scene.builder().admission(hook).open().await.unwrap();
         let refused = session.send("hello").await.unwrap_err();
         assert!(refused.code() == Code::NotAdmitted && refused.message().contains("over budget"));
@@ -50,7 +52,7 @@ fn a_send_that_is_refused_on_arrival_leaves_no_record() {
 #[test]
 fn a_send_that_is_refused_before_dispatch_fails_its_turn_and_leaves_the_session_idle() {
     play(async |scene| {
-        let hook = refusing(2, |action| matches!(action, Action::Send(_)));
+        let hook = refusing(2, |action| matches!(action, Action::Send { .. }));
         let session = scene.builder().admission(hook).open().await.unwrap();
         let outcome = session.send("hello").await.unwrap().outcome().await.unwrap();
         assert!(outcome.error.unwrap().message.contains("over budget"));
@@ -61,7 +63,7 @@ fn a_send_that_is_refused_before_dispatch_fails_its_turn_and_leaves_the_session_
 #[test]
 fn an_answer_that_is_refused_on_arrival_leaves_the_review_waiting() {
     play(async |scene| {
-        let hook = refusing(1, |action| matches!(action, Action::Answer(..)));
+        let hook = refusing(1, |action| matches!(action, Action::Answer { .. }));
         let session = scene.builder().admission(hook).open().await.unwrap();
         let (turn, review) = ask(&session).await;
         assert_eq!(refusal(session.answer(&review, Decision::Accept).await), Code::NotAdmitted);
@@ -73,7 +75,7 @@ fn an_answer_that_is_refused_on_arrival_leaves_the_review_waiting() {
 #[test]
 fn an_answer_that_fails_its_recheck_stops_the_tree() {
     play(async |scene| {
-        let hook = refusing(2, |action| matches!(action, Action::Answer(..)));
+        let hook = refusing(2, |action| matches!(action, Action::Answer { .. }));
         let session = scene.builder().admission(hook).open().await.unwrap();
         let (turn, review) = ask(&session).await;
         assert!(!session.answer(&review, Decision::Accept).await.unwrap().delivered);
@@ -111,7 +113,7 @@ fn a_lease_that_passes_on_while_the_hook_thinks_keeps_the_prompt_back() {
 #[test]
 fn a_detached_sessions_hook_is_its_workers() {
     play(async |scene| {
-        let hook = || refusing(1, |action| matches!(action, Action::Send(_)));
+        let hook = || refusing(1, |action| matches!(action, Action::Send { .. }));
         let misplaced = scene.builder().admission(hook()).detach(scene.workers.clone()).await;
         assert_eq!(refusal(misplaced), Code::InvalidArgument);
 
@@ -119,5 +121,31 @@ fn a_detached_sessions_hook_is_its_workers() {
         let session = scene.builder().detach(workers).await.unwrap();
         assert_eq!(refusal(session.send("hello").await), Code::NotAdmitted);
         say(&session, "admitted").await;
+    });
+}
+
+#[test]
+fn the_hook_sees_the_settings_that_a_call_would_bring() {
+    play(async |scene| {
+        let no_big_model = |_: SessionId, action: Action<'_>| match action {
+            Action::Open { settings, .. }
+            | Action::Resume { settings, .. }
+            | Action::Send { settings, .. }
+                if settings.model.as_deref() == Some("big") =>
+            {
+                Err("too dear".to_owned())
+            }
+            _ => Ok(()),
+        };
+        let (builder, big) =
+            (|| scene.builder().admission(no_big_model), Settings::new().model("big"));
+        assert_eq!(refusal(builder().settings(big.clone()).open().await), Code::NotAdmitted);
+        let session = builder().open().await.unwrap();
+        assert_eq!(refusal(session.send_with("hello", big.clone()).await), Code::NotAdmitted);
+        assert_eq!(scene.host.running(), 1, "it was refused on arrival, before the restart");
+        session.close().await.unwrap();
+        let resumed = builder().resume(session.id()).settings(big).open();
+        assert_eq!(refusal(resumed.await), Code::NotAdmitted);
+        assert_eq!(scene.host.count(Method::Start), 1);
     });
 }

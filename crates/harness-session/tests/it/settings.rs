@@ -1,5 +1,7 @@
 //! Settings are journaled, checked first, and reach the host at its start.
 
+use std::{collections::HashMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+
 use collab_core::Code;
 use collab_testkit::{Call, FakeHost, Fault, Method};
 use harness_session::{FailureKind, Permissions, Settings, host::HostEvent};
@@ -33,8 +35,11 @@ fn a_change_that_is_refused_is_not_kept() {
         let session = scene.open().await;
         say(&session, "one").await;
         let foreign = Permissions::from_typed(&json!({"sandbox": "read-only"}));
+        let not_utf8 = Path::new(OsStr::from_bytes(b"\xff"));
+        let unstorable = Permissions::from_typed(&HashMap::from([("root", not_utf8)]));
         for (changes, code) in [
             (Settings::new().permissions(foreign), Code::Unsupported),
+            (Settings::new().permissions(unstorable), Code::InvalidArgument),
             (Settings::new().extra_directories(["no-such"]), Code::MissingDirectory),
             (Settings::new().mcp_config("Cargo.toml"), Code::InvalidArgument),
             (Settings::new().output_schema(json!({"type": 7})), Code::InvalidArgument),

@@ -70,7 +70,7 @@ impl Process {
 
 #[async_trait]
 impl Host for Process {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "simulated"
     }
 

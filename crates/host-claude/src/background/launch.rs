@@ -30,6 +30,7 @@ impl BackgroundRunner {
     /// session may have started: [`find`](Self::find) it.
     ///
     /// The settings may choose model, effort, permission mode, extra directories and MCP servers.
+    /// Limits, automatic decisions and a prompt's key need a session, and are refused.
     pub async fn launch(
         &self,
         name: &str,
@@ -38,7 +39,7 @@ impl BackgroundRunner {
         settings: &Settings,
     ) -> Result<Binding, Error> {
         let prompt = prompt.into().checked().await?;
-        let mut settings = settings.clone().checked().await?.for_host().clone();
+        let mut settings = settings.clone().checked().await?.for_runner(Self::NAME)?;
         if settings.permissions.is_empty() {
             settings.permissions = self.claude.settings().for_host().permissions.clone();
         }
@@ -118,13 +119,14 @@ fn check(name: &str, prompt: &Prompt, settings: &HostSettings) -> Result<(), Err
         );
         return Err(Error::new(Code::PromptTooLarge, message));
     }
+    if prompt.get_key().is_some() {
+        let message = "a background prompt cannot have a key; its name keeps it from running twice";
+        return Err(Error::new(Code::Unsupported, message));
+    }
     let lacking = [
         (Feature::Images, !prompt.images().is_empty()),
         (Feature::Instructions, settings.instructions.is_some()),
-        (
-            Feature::OutputSchema,
-            settings.output_schema.as_ref().is_some_and(|schema| *schema != false),
-        ),
+        (Feature::OutputSchema, settings.output_schema.is_some()),
         (Feature::BackgroundWork, settings.background_work == Some(true)),
     ];
     match lacking.into_iter().find(|(_, asked)| *asked) {

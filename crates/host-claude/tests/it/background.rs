@@ -257,7 +257,16 @@ async fn what_cannot_be_launched_is_refused_by_name() {
         (NAME, project, "x".repeat(300_000), plain.clone(), Code::PromptTooLarge),
         (NAME, project, "hi".into(), plain.clone().instructions("be brief"), Code::Unsupported),
         (NAME, project, "hi".into(), plain.clone().effort("extreme"), Code::InvalidArgument),
+        (
+            NAME,
+            project,
+            "hi".into(),
+            plain.clone().time_limit(collab_testkit::HANG_GUARD),
+            Code::Unsupported,
+        ),
     ];
+    let keyed = scene.runner.launch(NAME, project, Prompt::new("hi").key("once"), &plain).await;
+    assert_eq!(keyed.unwrap_err().code(), Code::Unsupported);
     for (name, directory, prompt, settings, code) in cases {
         let refused = scene.runner.launch(name, directory, Prompt::new(prompt), &settings).await;
         assert_eq!(refused.unwrap_err().code(), code);

@@ -65,15 +65,16 @@ impl AppServerRunner {
     /// Starts a server and an empty thread in `cwd`. No work begins: record the run's
     /// [binding](Run::binding) in an `ACK` first, then give it a prompt or a command.
     ///
-    /// Of the settings, those that the host sees and the proof's scope count; background work is
-    /// refused. Approvals come as requests among the events, and dropping the events declines them.
+    /// Of the settings, those that the host sees and the proof's scope count; background work,
+    /// limits and automatic decisions are refused. Approvals come as requests among the events, and
+    /// dropping the events declines them.
     pub async fn open(
         &self,
         cwd: impl AsRef<Path>,
         settings: Settings,
     ) -> Result<(Run, Events), Error> {
         let settings = settings.checked().await?;
-        let asked = settings.for_host();
+        let asked = settings.for_runner(Self::NAME)?;
         if asked.background_work == Some(true) {
             return Err(Feature::BackgroundWork.refusal(Self::NAME));
         }
@@ -99,7 +100,7 @@ impl AppServerRunner {
         let binding = binding.with_conversation(&thread).with_data(json!(client.tree().identity()));
         let attempt = Attempt { client: Some(client.clone()), ..Attempt::default() };
         lock(&self.attempts).insert(thread.clone(), attempt);
-        let schema = asked.output_schema.clone().filter(|schema| *schema != false);
+        let schema = asked.output_schema;
         Ok((Run { runner: self.clone(), client, thread, binding, schema }, events))
     }
 

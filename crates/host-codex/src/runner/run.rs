@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use collab_core::{Error, task::Binding};
+use collab_core::{Code, Error, task::Binding};
 use harness_session::{Prompt, host::Feature};
 use serde_json::Value;
 
@@ -41,6 +41,10 @@ impl Run {
         let prompt = prompt.into().checked().await?;
         if prompt.is_interpreted() {
             return Err(Feature::InterpretedPrompts.refusal(NAME));
+        }
+        if prompt.get_key().is_some() {
+            let message = "a run's prompt cannot have a key; only a session keeps keys";
+            return Err(Error::new(Code::Unsupported, message));
         }
         let mut request = StartTurn::new(&self.thread, input(&prompt).await?);
         request.output_schema.clone_from(&self.schema);

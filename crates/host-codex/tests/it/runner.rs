@@ -10,7 +10,7 @@ use collab_core::{
     },
 };
 use collab_testkit::{HANG_GUARD, Sealed, eventually};
-use harness_session::Settings;
+use harness_session::{Approvals, Prompt, Settings};
 use host_codex::{
     AppServerRunner, Run,
     app_server::{Client, Event, Events},
@@ -268,4 +268,18 @@ async fn an_attempt_that_never_got_its_prompt_is_unknown_and_a_stranger_can_stop
     assert_eq!(job.query(&stranger, &target).await.state, RunState::Unknown);
     assert!(stranger.stop(&target, None).await.unwrap().stopped());
     assert_eq!(job.sealed.processes(), []);
+}
+
+#[tokio::test]
+async fn what_only_a_session_would_honour_is_refused() {
+    let (job, run) = Job::unconfined(Scope::best()).await;
+    let keyed = run.prompt(Prompt::new("@@say hi").key("once")).await;
+    assert_eq!(keyed.unwrap_err().code(), Code::Unsupported);
+    for settings in
+        [Settings::new().silence_limit(HANG_GUARD), Settings::new().approvals(Approvals::All)]
+    {
+        let opened = job.runner.open(job.sealed.project(), settings).await;
+        assert_eq!(opened.unwrap_err().code(), Code::Unsupported);
+    }
+    job.client.stop(Grace::none()).await;
 }
