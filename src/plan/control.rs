@@ -5,14 +5,16 @@ use std::{sync::Arc, time::Duration};
 use collab_core::{
     Code, Error,
     task::{
-        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, SubtaskId, Task,
-        TaskId,
+        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, Runner, SubtaskId,
+        Task, TaskId,
     },
 };
 use harness_session::Session;
 use tokio::time::{Instant, sleep};
 
-use super::{PlanRunner, TaskStatus, allow, attend::Attendant, runner::definition};
+use super::{
+    PlanRunner, TaskStatus, allow, attend::Attendant, runner::definition, standing::Standing,
+};
 
 const OPERATOR: &str = "operator";
 /// How long the host is given for each answer.
@@ -45,18 +47,29 @@ impl PlanRunner {
 
     /// Stops the subtask's attempt with proof, and closes it. Gives the host's part in that, unless
     /// no agent had taken the attempt or it was closed meanwhile.
+    ///
+    /// Between two attempts, as in the wait after a rate limit, it calls off the next.
     pub async fn cancel(
         &self,
         task: &TaskId,
         subtask: &SubtaskId,
     ) -> Result<Option<Cancellation>, Error> {
         let task = self.task(task).await?;
-        let attempt = latest(&task, subtask).await?;
-        if attempt.state.is_closed() {
-            return Err(Error::new(
-                Code::NotCancellable,
-                format!("{} is {} already", attempt.id, attempt.state),
-            ));
+        let mut attempt = latest(&task, subtask).await?;
+        while attempt.state.is_closed() {
+            let number = attempt.id.number;
+            if is_due(&task, subtask).await? {
+                match task.withdraw(&attempt.id).await {
+                    // The coordinator was quicker.
+                    Err(error) if error.code() == Code::AttemptClosed => {}
+                    withdrawn => return withdrawn.map(|()| None),
+                }
+            }
+            attempt = latest(&task, subtask).await?;
+            if attempt.id.number == number {
+                let message = format!("{} is {} already", attempt.id, attempt.state);
+                return Err(Error::new(Code::NotCancellable, message));
+            }
         }
         if attempt.assignee.is_none() {
             match task.withdraw(&attempt.id).await {
@@ -133,7 +146,8 @@ impl PlanRunner {
         task.recover(&attendant.runner, &target).await
     }
 
-    /// Closes the subtask's attempt on a person's word that its processes are gone.
+    /// Closes the subtask's attempt on a person's word that its processes are gone. An agent that
+    /// is seen at work all the same is then stopped, since its claims are released.
     pub async fn resolve(
         &self,
         task: &TaskId,
@@ -142,7 +156,20 @@ impl PlanRunner {
         reason: &str,
     ) -> Result<(), Error> {
         let task = self.task(task).await?;
-        task.resolve(&latest(&task, subtask).await?.id, outcome, reason).await
+        let id = latest(&task, subtask).await?.id;
+        let at_work = async {
+            let attendant = Attendant::new(self, &task, &id).await.ok()?;
+            let target = attendant.target().await.ok()?;
+            let seen = attendant.runner.observe(&target).await.ok()?;
+            seen.state.is_active().then_some((attendant.runner, target))
+        };
+        let at_work = at_work.await;
+        task.resolve(&id, outcome, reason).await?;
+        if let Some((runner, target)) = at_work {
+            // The word stands even if its machine turns out to be gone.
+            let _ = runner.stop(&target, None).await;
+        }
+        Ok(())
     }
 
     pub(super) async fn task(&self, id: &TaskId) -> Result<Task, Error> {
@@ -166,6 +193,12 @@ impl PlanRunner {
             }
         }
     }
+}
+
+async fn is_due(task: &Task, subtask: &SubtaskId) -> Result<bool, Error> {
+    let (steps, known) = (definition(task).await?.subtasks, task.subtask(subtask).await?);
+    let step = steps.iter().find(|step| step.id == *subtask);
+    Ok(step.is_some_and(|step| Standing::of(&step.job.terms, known.as_ref()) == Standing::Due))
 }
 
 async fn latest(task: &Task, subtask: &SubtaskId) -> Result<Attempt, Error> {

@@ -218,11 +218,10 @@ impl<'a> Scheduler<'a> {
                 return Ok(());
             }
         }
-        // If another task is quicker, the step is still due, and is queued again.
-        super::allow(
-            Code::ClaimConflict,
-            assign(&self.plans.store, self.coordinator, definition, claims).await,
-        )
+        // If another task is quicker, the step is still due, and is queued again. If a person is,
+        // it is due no longer.
+        let assigned = assign(&self.plans.store, self.coordinator, definition, claims).await;
+        super::allow(Code::ClaimConflict, super::allow(Code::RetryRequired, assigned))
     }
 
     async fn holder_of(&self, claim: &Claim) -> Result<Option<AttemptId>, Error> {

@@ -118,7 +118,7 @@ codes! {
     AttemptTaken "attempt_taken" Invalid "Another agent took the attempt first.";
     NotAcknowledged "not_acknowledged" Invalid "No agent has accepted the attempt.";
     NoReport "no_report" Invalid "The attempt has no report to accept.";
-    RetryRequired "retry_required" Invalid "A turn was lost, so only an explicit retry runs the subtask again.";
+    RetryRequired "retry_required" Invalid "A turn was lost or the next attempt withdrawn, so only an explicit retry runs the subtask again.";
     ClaimConflict "claim_conflict" Invalid "Another attempt holds a claim that excludes this one.";
     NotCancellable "not_cancellable" Invalid "The attempt was not seen active.";
     ProofRequired "proof_required" Invalid "Closing an attempt takes a stop proof from its runner.";

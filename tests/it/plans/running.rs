@@ -149,11 +149,15 @@ async fn a_rate_limit_waits_and_uses_up_no_retry() {
     assert_eq!(standing(collab.run_plan("short").await.exits(0), "a"), ("completed", 3, false));
 
     collab.plan("long", &[subtask("a", "codex", "@@limit", "rate-limit-wait = '1ms'")]);
-    let _run = collab.start_plan("long");
+    let run = collab.start_plan("long");
     let resting = collab.until_note("long", "a", "goes on at 2100-01-01").await;
     assert_eq!((&resting["attempt"], &resting["claims_held"]), (&json!(1), &json!(false)));
     collab.ok(&["task", "retry", "long", "a"]).await;
     collab.until_row("long", "a", |row| row["attempt"] == 2 && row["state"] == "failed").await;
+
+    let cancelled = collab.ok(&["task", "cancel", "long", "a"]).await;
+    assert_eq!(standing(&cancelled, "a"), ("cancelled", 2, false));
+    assert_eq!(standing(run.finish().await.exits(1), "a"), ("cancelled", 2, false));
 }
 
 #[tokio::test]

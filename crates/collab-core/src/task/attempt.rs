@@ -17,6 +17,9 @@ pub struct Subtask {
     pub failures: u32,
     /// Whether a `RETRY` waits for its `ASSIGN`.
     pub retry_requested: bool,
+    /// Whether its next attempt was [withdrawn](super::Task::withdraw), so that it needs a `RETRY`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
 }
 
 /// One run of a subtask. [`Task::message`](super::Task::message) fetches the messages it names.

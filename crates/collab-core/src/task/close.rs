@@ -15,6 +15,9 @@ impl Task {
     }
 
     /// Cancels an open assignment that no one has taken. If someone has, it is `proof_required`.
+    ///
+    /// Given a subtask's latest attempt that failed or is to be retried, it calls off the next one:
+    /// the attempt then counts as cancelled, and no `ASSIGN` follows without a `RETRY`.
     pub async fn withdraw(&self, attempt: &AttemptId) -> Result<(), Error> {
         self.send(attempt, Body::Cancelled(Cancelled { stop: None })).await
     }

@@ -1,8 +1,8 @@
 //! How an attempt moves, once the sender's right is established.
 
 use super::{
-    Assign, Attempt, AttemptId, AttemptState, Binding, Body, Envelope, Outcome, Question, Record,
-    Stop, Subtask, record::Step, target::same,
+    Assign, Attempt, AttemptId, AttemptState, Binding, Body, Cancelled, Envelope, Outcome,
+    Question, Record, Stop, Subtask, record::Step, target::same,
 };
 use crate::{Code, Error};
 
@@ -15,8 +15,15 @@ pub(super) fn assign(
     assign: &Assign,
 ) -> Result<Step, Error> {
     let earlier = record.subtask(&id.subtask);
-    if let Some(Subtask { attempt, retry_requested, .. }) = earlier {
+    if let Some(Subtask { attempt, retry_requested, withdrawn, .. }) = earlier {
         require_closed(attempt)?;
+        if *withdrawn {
+            return Err(refusal(
+                Code::RetryRequired,
+                attempt,
+                "was cancelled; retry it explicitly",
+            ));
+        }
         if attempt.lost && !retry_requested {
             return Err(refusal(
                 Code::RetryRequired,
@@ -45,7 +52,12 @@ pub(super) fn assign(
         closed_by: None,
     };
     let failures = earlier.map_or(0, |subtask| subtask.failures);
-    Ok(Step::Update(Box::new(Subtask { attempt, failures, retry_requested: false })))
+    Ok(Step::Update(Box::new(Subtask {
+        attempt,
+        failures,
+        retry_requested: false,
+        withdrawn: false,
+    })))
 }
 
 /// Every message about an attempt but its `ASSIGN`.
@@ -66,7 +78,11 @@ pub(super) fn advance(
     match envelope.body() {
         Body::Retry(_) if !superseded => {
             require_closed(attempt)?;
-            (next.retry_requested, next.failures) = (true, 0);
+            (next.retry_requested, next.withdrawn, next.failures) = (true, false, 0);
+        }
+        Body::Cancelled(Cancelled { stop: None }) if !superseded && may_be_followed(subtask) => {
+            close(&mut next, envelope, Outcome::Cancelled);
+            (next.retry_requested, next.withdrawn) = (false, true);
         }
         Body::Report(_) | Body::Status(_) | Body::StatusQuery if is_over => return Ok(Step::Keep),
         _ if is_over => return Err(Error::new(Code::AttemptClosed, format!("{id} is closed"))),
@@ -128,6 +144,12 @@ pub(super) fn advance(
         Body::StatusQuery | Body::Retry(_) | Body::Assign(_) | Body::Handoff => {}
     }
     Ok(Step::Update(next))
+}
+
+/// Whether the latest attempt is closed in a way that a coordinator may answer with another.
+fn may_be_followed(Subtask { attempt, retry_requested, .. }: &Subtask) -> bool {
+    attempt.state == AttemptState::Failed
+        || (attempt.state == AttemptState::Cancelled && *retry_requested)
 }
 
 fn acknowledge(attempt: &mut Attempt, envelope: &Envelope, given: &Binding) -> Result<(), Error> {

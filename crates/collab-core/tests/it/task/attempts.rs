@@ -46,6 +46,22 @@ async fn a_deferred_attempt_uses_up_no_retry() {
 }
 
 #[tokio::test]
+async fn a_withdrawal_between_attempts_holds_until_a_retry() {
+    let (scene, target) = Scene::started().await;
+    let (id, runner) = (&target.attempt, FakeRunner::default());
+    scene.lead.settle(&runner, &target, Outcome::Deferred, Note::default()).await.unwrap();
+    for _ in 0..2 {
+        scene.task.withdraw(id).await.unwrap();
+        assert_eq!(scene.attempt("a").await.state, AttemptState::Cancelled);
+        assert_eq!(code(scene.assign("a", []).await), Code::RetryRequired);
+        assert_eq!(code(scene.task.withdraw(id).await), Code::AttemptClosed);
+        scene.task.retry(id, Note::default()).await.unwrap();
+    }
+    scene.assign("a", []).await.unwrap();
+    assert_eq!(code(scene.task.withdraw(id).await), Code::AttemptClosed);
+}
+
+#[tokio::test]
 async fn a_lost_turn_runs_again_only_after_a_close_and_an_explicit_retry() {
     let (scene, target) = Scene::started().await;
     let id = &target.attempt;
