@@ -5,6 +5,7 @@ use std::sync::Arc;
 use collab_core::{
     Code, Error, SessionId,
     store::{Commit, IntoStore, Store, StreamName},
+    task::{Board, Party},
 };
 
 use crate::{
@@ -76,11 +77,19 @@ impl Catalog {
         Ok(journal::verify(&*self.store, session).await?.seq)
     }
 
-    /// Removes a session that is at rest. Its keys stay taken, and the host keeps its own files.
+    /// Removes a session that is at rest, unless a task's open attempt still needs its stop proof.
+    /// Its keys stay taken, and the host keeps its own files.
     pub async fn remove(&self, session: SessionId) -> Result<(), Error> {
         let store = &*self.store;
         let in_use =
             || Error::new(Code::Busy, format!("session {session} is in use; stop it first"));
+        let open = Board::new(Arc::clone(&self.store)).openings().await?.attempts;
+        let runs_in_it = |party: &Party| party.session == Some(session);
+        if let Some(attempt) = open.iter().find(|it| it.assignee.as_ref().is_some_and(runs_in_it)) {
+            let message =
+                format!("{} still needs session {session}; let it end, or cancel it", attempt.id);
+            return Err(Error::new(Code::AttemptOpen, message));
+        }
         // No lease is taken: any holder's first act is to move the head that this commit names.
         if Tenure::holder(store, &journal::stream(session)).await?.is_some() {
             return Err(in_use());

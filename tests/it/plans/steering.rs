@@ -131,3 +131,32 @@ async fn what_does_not_exist_is_refused() {
     assert_eq!(standing(run.finish().await.exits(1), "a"), ("cancelled", 1, false));
     assert!(collab.sealed.model().requests().is_empty());
 }
+
+#[tokio::test]
+async fn a_resolve_without_a_coordinator_stops_an_agent_that_still_works() {
+    let collab = Collab::new();
+    collab.plan("t", &[subtask("a", "codex", "@@hold never", "")]);
+    let run = collab.start_plan("t");
+    collab.sealed.model().wait_for_prompt("@@hold never").await;
+    run.signal_group(Signal::SIGKILL);
+    run.finish().await;
+    let resolved = collab.ok(&["task", "resolve", "t", "a"]).await;
+    assert_eq!(standing(&resolved, "a"), ("cancelled", 1, false));
+    collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn a_session_is_not_removed_from_under_its_open_attempt() {
+    let collab = Collab::new();
+    let check = "check = 'touch begun; until [ -e go ]; do sleep 0.05; done'";
+    collab.plan("t", &[subtask("a", "codex", "@@say hi", check)]);
+    let run = collab.start_plan("t");
+    eventually("the check runs", || collab.file("begun").exists()).await;
+    let session = text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]);
+    assert!(collab.json(&["rm", &session]).await.refused(2, "attempt_open").contains("t/a"));
+
+    std::fs::write(collab.file("go"), "").unwrap();
+    run.finish().await.exits(0);
+    collab.ok(&["rm", &session]).await;
+    assert_eq!(collab.ok(&["task", "status", "t"]).await["state"], "completed");
+}
