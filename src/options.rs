@@ -197,7 +197,7 @@ pub(crate) fn parse_word<T: serde::de::DeserializeOwned>(
 
 /// A length of time as people write it: `500ms`, `30s`, `20m`, `1h 30m` or `0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "serde_json::Value", into = "String")]
 pub(crate) struct Span(pub Duration);
 
 impl FromStr for Span {
@@ -214,11 +214,12 @@ impl FromStr for Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<serde_json::Value> for Span {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let unitless = || format!(r#"{value} is not a duration such as "30s" or "20m""#);
+        value.as_str().ok_or_else(unitless)?.parse()
     }
 }
 

@@ -1,17 +1,22 @@
 //! Becoming a plan's coordinator.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use collab_core::{
     Code, Error,
     store::{IntoStore, Store},
-    task::{Coordinator, Party, Task},
+    task::{Coordinator, Party, Record, Task},
 };
 use harness_session::{Launcher, Tenure};
 use proc_group::MachineId;
 
 use super::{
-    Plan, TaskStatus, definition::Definition, from_json, schedule::Scheduler, standing::Standing,
+    Plan, TaskStatus,
+    definition::{Definition, Step},
+    file::Draft,
+    from_json,
+    schedule::Scheduler,
+    standing::Standing,
     to_json,
 };
 use crate::hosts;
@@ -56,6 +61,17 @@ impl PlanRunner {
         }
     }
 
+    /// Like [`Plan::load`], but only the subtasks that are still to start in this store need their
+    /// folders and files.
+    pub async fn load(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
+        let draft = Draft::load(path.as_ref()).await?;
+        let record = match Task::open(Arc::clone(&self.store), draft.id().clone()).await {
+            Err(error) if error.code() == Code::UnknownTask => None,
+            opened => Some(opened?.status().await?),
+        };
+        draft.accept(|step| is_due(step, record.as_ref()))
+    }
+
     /// [Starts](Self::start) the plan and [finishes](Run::finish) it.
     pub async fn run(&self, plan: &Plan) -> Result<TaskStatus, Error> {
         self.start(plan).await?.finish().await
@@ -72,10 +88,11 @@ impl PlanRunner {
         let (tenure, coordinator) =
             match Tenure::coordinate(&self.store, &task, party, self.lease_time).await {
                 Err(error) if error.code() == Code::LeaseHeld => {
-                    return Err(Error::new(
-                        Code::LeaseHeld,
-                        format!("task {} already has a coordinator", plan.id()),
-                    ));
+                    let holder = Tenure::holder(&*self.store, task.stream()).await?;
+                    let pid =
+                        holder.map(|it| format!(" (process {})", it.pid())).unwrap_or_default();
+                    let message = format!("task {} already has a coordinator{pid}", plan.id());
+                    return Err(Error::new(Code::LeaseHeld, message));
                 }
                 taken => taken?,
             };
@@ -138,12 +155,16 @@ async fn require_hosts(plan: &Plan, task: Option<&Task>) -> Result<(), Error> {
         None => None,
     };
     for step in plan.definition.subtasks.iter().filter(|step| step.job.terms.on.is_none()) {
-        let subtask = record.as_ref().and_then(|record| record.subtask(&step.id));
-        if Standing::of(&step.job.terms, subtask) == Standing::Due {
+        if is_due(step, record.as_ref()) {
             hosts::new(&step.job.terms.host, &step.job.options)?.profile()?;
         }
     }
     Ok(())
+}
+
+fn is_due(step: &Step, record: Option<&Record>) -> bool {
+    Standing::of(&step.job.terms, record.and_then(|record| record.subtask(&step.id)))
+        == Standing::Due
 }
 
 impl fmt::Debug for PlanRunner {

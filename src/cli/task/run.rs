@@ -24,7 +24,11 @@ const REFRESH: Duration = Duration::from_millis(250);
 const LIVE_ROWS: usize = 18;
 
 pub(super) async fn run(context: &mut Context, file: &Path) -> Result<Exit, Error> {
-    let plan = Plan::load(file).await?;
+    // A bad plan makes no store.
+    let plan = match context.stores.existing().await? {
+        Some(store) => super::runner(context, store)?.load(file).await?,
+        None => Plan::load(file).await?,
+    };
     let store = context.stores.open().await?;
     let plans = super::runner(context, Arc::clone(&store))?;
     if proc_group::inside_tree() {

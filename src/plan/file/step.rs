@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-pub(super) async fn read(table: &mut Table<'_>, folder: &Path) -> Result<Step, Fault> {
+pub(super) fn read(table: &mut Table<'_>, folder: &Path) -> Result<Step, Fault> {
     let (id, prompt) = (table.take("id")?, table.take::<String>("prompt")?);
     let mut job = Job { terms: table.take_fields()?, options: table.take_fields()? };
     table.finish()?;
@@ -40,18 +40,22 @@ pub(super) async fn read(table: &mut Table<'_>, folder: &Path) -> Result<Step, F
     anchor_paths(table, &mut job, folder)?;
     check_keys(table, &job)?;
 
-    let step = Step { id, prompt, job };
+    Ok(Step { id, prompt, job })
+}
+
+/// Checks that what a step needs in order to start is there.
+pub(super) async fn check_needs(table: &Table<'_>, step: &Step) -> Result<(), Fault> {
     // Whether a node has the files is for the node to say.
-    if step.job.terms.on.is_none() {
-        let cwd = &step.job.terms.cwd;
-        if !tokio::fs::metadata(cwd).await.is_ok_and(|found| found.is_dir()) {
-            return Err(table.fault("cwd", format!("there is no folder {}", cwd.display())));
-        }
-        check_files(&step)
-            .await
-            .map_err(|error| table.fault("", format!("subtask {}: {error}", step.id)))?;
+    if step.job.terms.on.is_some() {
+        return Ok(());
     }
-    Ok(step)
+    let cwd = &step.job.terms.cwd;
+    if !tokio::fs::metadata(cwd).await.is_ok_and(|found| found.is_dir()) {
+        return Err(table.fault("cwd", format!("there is no folder {}", cwd.display())));
+    }
+    let fault = |key, error| table.fault(key, format!("subtask {}: {error}", step.id));
+    check_files(step).await.map_err(|error| fault("", error))?;
+    check_conversation(&step.job).await.map_err(|error| fault("resume", error))
 }
 
 /// Claims are relative to `cwd`, and all else to the plan's folder.
@@ -128,4 +132,9 @@ async fn check_files(Step { prompt, job: Job { terms, options }, .. }: &Step) ->
     options.prompt(prompt).checked().await?;
     let settings = options.settings(&terms.host).await?.checked().await?;
     hosts::new(&terms.host, options)?.check(settings.for_host())
+}
+
+async fn check_conversation(Job { terms, options }: &Job) -> Result<(), Error> {
+    let Some(native_id) = &terms.resume else { return Ok(()) };
+    hosts::new(&terms.host, options)?.inspect(native_id).await.map(drop)
 }

@@ -85,6 +85,8 @@ async fn a_bad_plan_is_refused_whole_with_line_and_cause() {
         (first, "timeout = 'soon'".into(), "line 10: timeout: \"soon\" is not a duration"),
         (first, "sandbox = 'none'".into(), "line 10: "),
         (first, "schema = 'absent.json'".into(), "line 3: subtask a: cannot use the schema"),
+        (first, "resume = '00000000-0000-4000-8000-000000000000'".into(), "line 10: subtask a: "),
+        (first, "timeout = 30".into(), "line 10: timeout: 30 is not a duration"),
         (first, "approve = all".into(), "line 10: "),
         (first, "check_timeout = '1s'".into(), "line 11: the key check-timeout is given twice"),
         ("\"src/api\"", r"'src\api'".into(), "line 9: writes: "),
@@ -106,4 +108,20 @@ async fn a_bad_plan_is_refused_whole_with_line_and_cause() {
     }
     collab.run_plan("absent").await.refused(2, "invalid_argument");
     assert!(!std::path::Path::new(&collab.store).exists(), "nothing was written");
+}
+
+#[tokio::test]
+async fn only_a_subtask_that_is_still_to_start_needs_its_folder() {
+    let collab = Collab::new();
+    let failing = subtask("b", "codex", "@@say b", "cwd = 'b'\ncheck = 'test -e mended'");
+    collab.plan("t", &[subtask("a", "codex", "@@say a", "cwd = 'a'"), failing]);
+    let folders = ["a", "b"].map(|name| collab.file(name));
+    folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    collab.run_plan("t").await.exits(1);
+    folders.iter().for_each(|folder| fs::remove_dir(folder).unwrap());
+
+    collab.ok(&["task", "retry", "t", "b"]).await;
+    assert!(collab.run_plan("t").await.refused(2, "invalid_plan").ends_with("/b"));
+    fs::create_dir_all(collab.file("b/mended")).unwrap();
+    collab.run_plan("t").await.exits(0);
 }
