@@ -14,7 +14,7 @@ use crate::{
 const SDK: &str = "the vendor's SDK";
 const COLD_ROUNDS: usize = 15;
 const WARM_ROUNDS: usize = 61;
-const DELTA_ROUNDS: usize = 3;
+const DELTA_ROUNDS: usize = 7;
 const DELTAS: usize = 50_000;
 const BIG_ANSWER: usize = 20_000_000;
 /// A host goes on working for a moment after its turn. The next client should not pay for that.

@@ -39,6 +39,11 @@ impl Events {
     pub async fn next(&mut self) -> Option<Event> {
         self.0.recv().await
     }
+
+    /// Appends all that wait, or else the next. Gives 0 at the end. Cancel-safe.
+    pub(crate) async fn next_batch(&mut self, batch: &mut Vec<Event>) -> usize {
+        self.0.recv_many(batch, self.0.max_capacity()).await
+    }
 }
 
 /// A request from the server. Dropping it unanswered replies with an error, so no turn hangs on it.

@@ -60,17 +60,14 @@ pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Erro
 }
 
 async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<HostEvent>) {
-    let mut ready = Vec::new();
+    let (mut heard, mut ready) = (Vec::new(), Vec::new());
     loop {
-        let event = tokio::select! {
+        tokio::select! {
             biased;
-            event = events.next() => match event {
-                None => return,
-                event => event,
-            },
-            () = shared.stirred.notified() => None,
-        };
-        lock(&shared.translator).advance(event, &mut ready);
+            count = events.next_batch(&mut heard) => if count == 0 { return },
+            () = shared.stirred.notified() => {}
+        }
+        lock(&shared.translator).advance(heard.drain(..), &mut ready);
         for event in ready.drain(..) {
             let last = matches!(event, HostEvent::Exited(_));
             if session.send(event).await.is_err() || last {
