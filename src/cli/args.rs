@@ -137,7 +137,7 @@ pub(super) enum Command {
     Inspect {
         #[command(flatten)]
         host: HostArgs,
-        /// One conversation [default: the newest]
+        /// One conversation; without it, the newest are listed
         native_id: Option<String>,
         /// How many to list
         #[arg(long, value_name = "N", default_value_t = 100)]

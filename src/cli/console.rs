@@ -117,13 +117,18 @@ impl Console {
         }
     }
 
+    /// Uses stderr also for a program, if stdout is what has failed.
     pub(super) async fn error(&mut self, error: &Error) -> Result<(), Error> {
-        if self.json {
-            return self.json(&Line::Error(error)).await;
+        let printed =
+            if self.json { self.json(&Line::Error(error)).await } else { self.end_line().await };
+        if self.json && printed.is_ok() {
+            return printed;
         }
         let next =
             next_step(error.code()).map(|step| format!("\n  next: {step}")).unwrap_or_default();
-        self.note(&format!("error: {error} [{}]{next}", error.code())).await
+        let words = format!("error: {error} [{}]{next}\n", error.code());
+        let _ = write(&mut self.stderr, text::harmless(&words).as_bytes()).await;
+        printed
     }
 
     /// Writes bytes of our own making to stdout, as they are.
@@ -156,6 +161,7 @@ fn next_step(code: Code) -> Option<&'static str> {
         Code::ConversationArchived => "--unarchive brings it back",
         Code::StoreUnavailable | Code::NotAStore => "--store chooses another store",
         Code::StoreDamaged => "`collab verify` shows all the damage; other streams stay usable",
+        Code::UnknownTask => "a task is named by the `id` in its plan",
         Code::UnknownSubtask => "`collab task status TASK` lists the subtasks",
         Code::ProofInsufficient => {
             "make sure that its processes are gone, then `collab task resolve TASK SUBTASK`"

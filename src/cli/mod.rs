@@ -21,7 +21,7 @@ mod text;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use collab_core::{Class, Error};
+use collab_core::{Class, Code, Error};
 use harness_session::{Ending, Worker};
 
 use self::{
@@ -133,10 +133,16 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Archive(args) => host_files::set_archived(context, args, true).await,
         Command::Unarchive(args) => host_files::set_archived(context, args, false).await,
         Command::Doctor { host, host_bin } => doctor::doctor(context, host, host_bin).await,
+        Command::Completions { .. } if context.console.is_json() => {
+            Err(Error::new(Code::InvalidArgument, "completions are a shell script, and not JSON"))
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "collab", &mut script);
             context.console.write_out(&script).await.map(|()| Exit::Done)
+        }
+        Command::Schema if context.console.is_json() => {
+            context.console.json(&line::schema()).await.map(|()| Exit::Done)
         }
         Command::Schema => {
             let schema = format!("{:#}\n", line::schema().as_value());

@@ -111,7 +111,7 @@ async fn announce(context: &mut Context, mut turn: Turn) -> Result<Exit, Error> 
     let session = started.session;
     context
         .console
-        .note(&format!("session {session} is running; `collab wait {session}` follows it"))
+        .note(&format!("session {session} has the prompt; `collab wait {session}` follows it"))
         .await?;
     context.console.entry(&started, || session.to_string()).await?;
     Ok(Exit::Done)

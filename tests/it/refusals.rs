@@ -4,20 +4,27 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
 use harness_collab::Prompt;
 
-use crate::collab::{Collab, Running, text};
+use crate::collab::{Collab, PROGRAM, Running, text};
 
 #[tokio::test]
 async fn a_bad_run_leaves_no_session_and_uses_up_no_key() {
     let collab = Collab::new();
     fs::write(collab.file("broken.json"), "{").unwrap();
     fs::write(collab.file("no-schema.json"), r#"{"type": 7}"#).unwrap();
-    let cases: [(&[&str], i32, &str, &str); 12] = [
+    fs::write(
+        collab.file("off.json"),
+        r#"{"mcpServers": {"a": {"command": "x", "disabled": true}}}"#,
+    )
+    .unwrap();
+    let cases: [(&[&str], i32, &str, &str); 14] = [
         (&["--host-bin", "/no/such/claude", "hi"], 3, "host_missing", "/no/such/claude"),
         (&["--cwd", "nowhere", "hi"], 2, "missing_directory", "nowhere"),
         (&["--cwd", "broken.json", "hi"], 2, "missing_directory", "not a directory"),
         (&[""], 2, "empty_prompt", "empty"),
         (&[" \r\n"], 2, "empty_prompt", "empty"),
         (&["--image", "gone.png", "hi"], 2, "invalid_argument", "gone.png"),
+        (&["--image", "broken.json", "hi"], 2, "invalid_argument", "not a PNG"),
+        (&["--mcp-config", "off.json", "hi"], 2, "invalid_argument", "\"disabled\""),
         (&["--schema", "broken.json", "hi"], 2, "invalid_argument", "broken.json"),
         (&["--schema", "no-schema.json", "hi"], 2, "invalid_argument", "schema"),
         (&["--mcp-config", "broken.json", "hi"], 2, "invalid_argument", "broken.json"),
@@ -52,6 +59,19 @@ async fn a_prompt_over_the_limit_is_refused_without_reading_it_all() {
     endless.stdin(Stdio::from(fs::File::open("/dev/zero").unwrap()));
     let message = Running::start(&mut endless).finish().await.refused(2, "prompt_too_large");
     assert!(message.contains(&Prompt::MAX_BYTES.to_string()), "{message}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stdout_that_cannot_be_written_is_named_on_stderr() {
+    let collab = Collab::new();
+    for args in [&["schema"][..], &["schema", "--json"]] {
+        let full = fs::File::create("/dev/full").unwrap();
+        let output = collab.sealed.command(PROGRAM).args(args).stdout(full).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains("cannot write to stdout: No space left"), "{args:?}: {said}");
+        assert_eq!(output.status.code(), Some(3));
+    }
 }
 
 #[tokio::test]

@@ -22,8 +22,11 @@ pub(crate) async fn real_directory(path: &Path) -> Result<PathBuf, Error> {
 pub(crate) async fn real_file(role: &str, path: &Path) -> Result<(PathBuf, u64), Error> {
     let problem = match resolve(path).await {
         Ok((real, metadata)) if metadata.is_file() => return Ok((real, metadata.len())),
-        Ok(_) => "it is not a regular file".to_owned(),
-        Err(error) => error.to_string(),
+        // A pipe, as from a shell's `<(…)`, exists and has no real path.
+        Err(error) if !tokio::fs::metadata(path).await.is_ok_and(|found| !found.is_file()) => {
+            error.to_string()
+        }
+        _ => "it is not a regular file".to_owned(),
     };
     Err(Error::new(
         Code::InvalidArgument,

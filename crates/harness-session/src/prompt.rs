@@ -6,7 +6,7 @@ use collab_core::{Code, Digest, Error};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::paths::real_file;
+use crate::{host::image_media_type, paths::real_file};
 
 /// The text of one turn or steer, with its images and key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -102,6 +102,7 @@ impl Prompt {
         let mut image_bytes = 0_u64;
         for image in &mut self.images {
             let (path, size) = real_file("image", image).await?;
+            image_media_type(&path).await?;
             (*image, image_bytes) = (path, image_bytes.saturating_add(size));
         }
         if image_bytes > Self::MAX_IMAGE_BYTES {

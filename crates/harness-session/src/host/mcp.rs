@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::Path};
 
 use collab_core::{Code, Error};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tokio::io::AsyncReadExt;
 
 const MAX_BYTES: u64 = 1024 * 1024;
@@ -43,7 +43,30 @@ impl fmt::Debug for McpServer {
 #[derive(Deserialize)]
 struct Config {
     #[serde(rename = "mcpServers")]
-    servers: BTreeMap<String, McpServer>,
+    servers: BTreeMap<String, Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    server: McpServer,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+impl Entry {
+    fn checked(self, name: &str) -> Result<McpServer, String> {
+        // To drop a key such as `disabled` or `cwd` would start what the file does not say.
+        if let Some(key) = self.unknown.keys().next() {
+            return Err(format!(
+                "server {name:?} has the key {key:?}; only type, command, args, env, url and headers are supported"
+            ));
+        }
+        if self.server.command.is_some() == self.server.url.is_some() {
+            return Err(format!(r#"server {name:?} needs either "command" or "url""#));
+        }
+        Ok(self.server)
+    }
 }
 
 /// Reads the servers, by name, from a JSON file of at most 1 MiB.
@@ -73,8 +96,5 @@ async fn read(path: &Path) -> Result<BTreeMap<String, McpServer>, String> {
             error.line()
         )
     })?;
-    match servers.iter().find(|(_, server)| server.command.is_some() == server.url.is_some()) {
-        Some((name, _)) => Err(format!(r#"server {name:?} needs either "command" or "url""#)),
-        None => Ok(servers),
-    }
+    servers.into_iter().map(|(name, entry)| entry.checked(&name).map(|it| (name, it))).collect()
 }
