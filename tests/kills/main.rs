@@ -16,6 +16,7 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 
 const HOSTS: [&str; 2] = ["claude", "codex"];
 const QUICK_RANDOM_KILLS: u64 = 20;
+const CASES_AT_ONCE: usize = 3;
 
 type Case = (String, LocalBoxFuture<'static, ()>);
 
@@ -48,7 +49,7 @@ async fn main() -> ExitCode {
     let caught = |(name, case): Case| {
         std::panic::AssertUnwindSafe(case).catch_unwind().map(|result| (name, result.is_ok()))
     };
-    let mut results = stream::iter(cases).map(caught).buffer_unordered(2);
+    let mut results = stream::iter(cases).map(caught).buffer_unordered(CASES_AT_ONCE);
     while let Some((name, ok)) = results.next().await {
         println!("kills {name} ... {}", if ok { "ok" } else { "FAILED" });
         *(if ok { &mut passed } else { &mut failed }) += 1;

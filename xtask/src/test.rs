@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every lint and every test.
 
+use std::{env, thread};
+
 use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step};
 
@@ -14,5 +16,10 @@ pub(crate) fn run() -> Result {
     // As users build it: without the features that only dev-dependencies turn on. Rustdoc reuses this build.
     step(&mut cargo(&format!("check {EVERYTHING}")))?;
     step(cargo(&format!("doc {EVERYTHING} --no-deps")).env("RUSTDOCFLAGS", "-D warnings"))?;
-    step(&mut cargo(&format!("test {EVERYTHING} --no-fail-fast")))
+    let mut test = cargo(&format!("test {EVERYTHING} --no-fail-fast"));
+    // A test spends much of its time waiting for a host, so one for each core leaves them idle.
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        test.env("RUST_TEST_THREADS", (thread::available_parallelism()?.get() + 2).to_string());
+    }
+    step(&mut test)
 }
