@@ -61,8 +61,11 @@ impl Task {
         same(Code::RunnerMismatch, "runner", &runner.name(), &bound.runner.as_str())?;
         same(Code::ConversationMismatch, "conversation", &named.conversation, &bound.conversation)?;
         same(Code::RunMismatch, "run", &named.run, &bound.run)?;
-        let directory = real_path(&named.directory).await?;
-        same(Code::DirectoryMismatch, "real directory", &directory, &bound.directory)?;
+        // Whoever took an offer may be on another machine, where the path has other links.
+        if !(attempt.unaddressed && named.directory == bound.directory) {
+            let directory = real_path(&named.directory).await?;
+            same(Code::DirectoryMismatch, "real directory", &directory, &bound.directory)?;
+        }
         Ok((target, attempt))
     }
 

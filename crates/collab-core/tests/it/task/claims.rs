@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink};
 use collab_core::{
     Code,
     store::{Commit, Head, Store, StreamName, StreamState},
-    task::{Access, Assign, Board, Claim, Envelope, Party, Submitted, Task, real_path},
+    task::{Access, Assign, Binding, Board, Claim, Envelope, Party, Submitted, Task, real_path},
 };
 use serde_json::json;
 
@@ -127,4 +127,17 @@ async fn an_assignment_that_no_one_took_is_withdrawn_without_a_proof() {
     scene.task.withdraw(&id).await.unwrap();
     assert!(!scene.holds_db().await);
     assert_eq!(code(scene.say(&id, binding().await).await), Code::AttemptClosed);
+}
+
+#[tokio::test]
+async fn a_takers_directory_may_be_a_link_on_the_coordinators_machine() {
+    let (scene, folder) = (Scene::new().await, tempfile::tempdir().unwrap());
+    let (offer, directory) = (scene.offer("a", []).await, folder.path().join("repo"));
+    scene.lead.submit(&offer).await.unwrap();
+    let id = offer.attempt().unwrap();
+    scene.say(&id, Binding::new("fake", &directory).await.unwrap()).await.unwrap();
+
+    std::os::unix::fs::symlink("/", &directory).unwrap();
+    let target = scene.task.target(&id.subtask).await.unwrap();
+    scene.task.reconcile(&FakeRunner::default(), &target).await.unwrap();
 }
