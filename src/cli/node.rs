@@ -62,6 +62,7 @@ fn words(event: &NodeEvent) -> String {
         }
         NodeEvent::Attending { attempt, .. } => format!("{attempt} runs"),
         NodeEvent::Done { attempt } => format!("{attempt} has ended"),
+        NodeEvent::Failed { attempt, error } => format!("cannot attend to {attempt}: {error}"),
         NodeEvent::Away { error } => format!("trying again: {error}"),
     }
 }

@@ -65,6 +65,14 @@ pub enum NodeEvent {
         /// The attempt.
         attempt: AttemptId,
     },
+    /// It cannot attend to an attempt, nor say so in its record. It goes on with the others.
+    #[non_exhaustive]
+    Failed {
+        /// The attempt.
+        attempt: AttemptId,
+        /// The cause.
+        error: Error,
+    },
     /// It has lost the store or its lease, and is trying again.
     #[non_exhaustive]
     Away {
@@ -171,8 +179,11 @@ impl<'a> Term<'a> {
                 changed = board.changed(openings.position) => changed.map(drop)?,
                 Some(joined) = self.attendants.join_next() => {
                     let (attempt, result) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-                    result?;
-                    notify(NodeEvent::Done { attempt });
+                    match result {
+                        Ok(()) => notify(NodeEvent::Done { attempt }),
+                        Err(error) if is_outage(&error) => return Err(error),
+                        Err(error) => notify(NodeEvent::Failed { attempt, error }),
+                    }
                 }
                 // A folder or a host that was missing may be there by now.
                 () = sleep_until(second_look), if !self.refusals.is_empty() && self.has_room() => {
@@ -200,7 +211,7 @@ impl<'a> Term<'a> {
         for OpenAttempt { id, assignee, .. } in open {
             if let Some(taker) = assignee.as_ref().filter(|taker| taker.agent == own_name.as_str())
             {
-                self.attend(id, taker.session, notify).await?;
+                self.attend(id, taker.session, notify).await;
             }
         }
         for OpenAttempt { id, placement, .. } in
@@ -212,7 +223,7 @@ impl<'a> Term<'a> {
                 self.refusals.insert(id.clone(), format!("it lacks the label {label:?}"));
             } else if self.has_room() && !self.refusals.contains_key(id) {
                 match self.take(id, tenure).await {
-                    Ok(session) => self.attend(id, session, notify).await?,
+                    Ok(session) => self.attend(id, session, notify).await,
                     Err(error) if is_outage(&error) => return Err(error),
                     Err(error)
                         if matches!(
@@ -255,17 +266,16 @@ impl<'a> Term<'a> {
         id: &AttemptId,
         session: Option<SessionId>,
         notify: &mut (impl FnMut(NodeEvent) + Send),
-    ) -> Result<(), Error> {
+    ) {
         if self.attended.insert(id.clone()) {
             let (plans, task, id) =
-                (self.node.plans.clone(), self.task(&id.task).await?, id.clone());
+                (self.node.plans.clone(), self.task(&id.task).await, id.clone());
             notify(NodeEvent::Attending { attempt: id.clone(), session });
             self.attendants.spawn(async move {
-                let attended = allow(Code::AttemptClosed, see_through(&plans, &task, &id).await);
-                (id, attended)
+                let attended = async { see_through(&plans, &task?, &id).await }.await;
+                (id, allow(Code::AttemptClosed, attended))
             });
         }
-        Ok(())
     }
 
     async fn task(&mut self, id: &TaskId) -> Result<Task, Error> {

@@ -1,6 +1,11 @@
 //! A store that is damaged, or full.
 
-use crate::collab::{Collab, PROGRAM, Running, text};
+use nix::sys::signal::Signal;
+
+use crate::{
+    collab::{Collab, PROGRAM, Running, text},
+    plans::subtask,
+};
 
 #[tokio::test]
 async fn damage_is_reported_with_its_place_and_spares_other_sessions() {
@@ -76,4 +81,24 @@ async fn a_full_disk_sends_nothing_unrecorded_and_the_session_recovers() {
     assert_eq!(collab.sealed.model().times_prompted("@@say no room"), 0);
     assert_eq!(collab.log(&session).await.of_type("turn_ended")[0]["outcome"], "lost");
     assert_eq!(collab.ok(&["verify"]).await["damaged"], 0);
+}
+
+#[tokio::test]
+async fn a_damaged_task_does_not_stop_a_node() {
+    let collab = Collab::new();
+    for (task, prompt) in [("damaged", "@@hold never"), ("sound", "@@say hi")] {
+        collab.plan(task, &[subtask("a", "codex", prompt, "on = []\nwrites = []")]);
+    }
+    let earlier = [collab.spawn(&["node"]), collab.start_plan("damaged")];
+    collab.sealed.model().wait_for_prompt("@@hold never").await;
+    for process in earlier {
+        process.signal_group(Signal::SIGKILL);
+        process.finish().await;
+    }
+    let database = rusqlite::Connection::open(&collab.store).unwrap();
+    database.execute("UPDATE records SET bytes = x'00' WHERE stream = 'task/damaged'", ()).unwrap();
+
+    let mut node = collab.spawn(&["node"]);
+    while node.until("node").await["error"]["code"] != "store_damaged" {}
+    collab.run_plan("sound").await.exits(0);
 }
