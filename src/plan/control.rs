@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use collab_core::{
     Code, Error,
     task::{
-        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, Runner, SubtaskId,
-        Task, TaskId,
+        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, Runner, Subtask,
+        SubtaskId, Task, TaskId,
     },
 };
 use harness_session::Session;
@@ -55,29 +55,42 @@ impl PlanRunner {
         subtask: &SubtaskId,
     ) -> Result<Option<Cancellation>, Error> {
         let task = self.task(task).await?;
-        let mut attempt = latest(&task, subtask).await?;
-        while attempt.state.is_closed() {
-            let number = attempt.id.number;
-            if is_due(&task, subtask).await? {
-                match task.withdraw(&attempt.id).await {
-                    // The coordinator was quicker.
-                    Err(error) if error.code() == Code::AttemptClosed => {}
-                    withdrawn => return withdrawn.map(|()| None),
-                }
-            }
-            attempt = latest(&task, subtask).await?;
-            if attempt.id.number == number {
+        let steps = definition(&task).await?.subtasks;
+        let terms = steps.iter().find(|step| step.id == *subtask).map(|step| &step.job.terms);
+        let mut cancelled = None;
+        // The coordinator may close the attempt, or open the next, between any two of these steps.
+        loop {
+            let known = known(&task, subtask).await?;
+            let is_due =
+                terms.is_some_and(|terms| Standing::of(terms, Some(&known)) == Standing::Due);
+            let attempt = known.attempt;
+            let tried = if is_due {
+                task.withdraw(&attempt.id).await.map(|()| None)
+            } else if attempt.state.is_closed() {
                 let message = format!("{} is {} already", attempt.id, attempt.state);
-                return Err(Error::new(Code::NotCancellable, message));
+                return cancelled.ok_or_else(|| Error::new(Code::NotCancellable, message));
+            } else {
+                self.cancel_open(&task, &attempt).await
+            };
+            match tried {
+                Err(error) if error.code() == Code::AttemptClosed => {}
+                tried => cancelled = Some(tried?.or(cancelled.flatten())),
             }
         }
+    }
+
+    async fn cancel_open(
+        &self,
+        task: &Task,
+        attempt: &Attempt,
+    ) -> Result<Option<Cancellation>, Error> {
         if attempt.assignee.is_none() {
             match task.withdraw(&attempt.id).await {
                 Err(error) if error.code() == Code::ProofRequired => {}
                 withdrawn => return withdrawn.map(|()| None),
             }
         }
-        let attendant = Attendant::new(self, &task, &attempt.id).await?;
+        let attendant = Attendant::new(self, task, &attempt.id).await?;
         attendant.acknowledge().await?;
         let cancellation = match task
             .cancel_and_stop(&attendant.runner, &attendant.target().await?, HOST_PATIENCE)
@@ -93,7 +106,7 @@ impl PlanRunner {
                     epoch,
                     Body::Cancel(Note::default()),
                 );
-                allow(Code::AttemptClosed, task.submit(&intent).await).map(|()| None)?
+                task.submit(&intent).await.map(|_| None)?
             }
             Err(error) => return Err(error),
         };
@@ -146,8 +159,11 @@ impl PlanRunner {
         task.recover(&attendant.runner, &target).await
     }
 
-    /// Closes the subtask's attempt on a person's word that its processes are gone. An agent that
-    /// is seen at work all the same is then stopped, since its claims are released.
+    /// Closes the subtask's attempt on a person's word that its processes are gone. Whatever
+    /// of it can still be reached is then stopped, since its claims are released.
+    ///
+    /// It fails with `reconciliation_required`, after closing the attempt, if the agent was seen at
+    /// work and is not proven stopped.
     pub async fn resolve(
         &self,
         task: &TaskId,
@@ -157,19 +173,24 @@ impl PlanRunner {
     ) -> Result<(), Error> {
         let task = self.task(task).await?;
         let id = latest(&task, subtask).await?.id;
-        let at_work = async {
+        let reachable = async {
             let attendant = Attendant::new(self, &task, &id).await.ok()?;
-            let target = attendant.target().await.ok()?;
-            let seen = attendant.runner.observe(&target).await.ok()?;
-            seen.state.is_active().then_some((attendant.runner, target))
+            Some((attendant.target().await.ok()?, attendant.runner))
         };
-        let at_work = at_work.await;
+        let reachable = reachable.await;
         task.resolve(&id, outcome, reason).await?;
-        if let Some((runner, target)) = at_work {
-            // The word stands even if its machine turns out to be gone.
-            let _ = runner.stop(&target, None).await;
-        }
-        Ok(())
+        let Some((target, runner)) = reachable else { return Ok(()) };
+        let at_work = runner.observe(&target).await.is_ok_and(|seen| seen.state.is_active());
+        let problem = match runner.stop(&target, None).await {
+            Ok(proof) if at_work && !proof.stopped() => proof.report().to_string(),
+            Err(error) if at_work => error.to_string(),
+            // A stop that cannot be proven is what the word was given for.
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "{id} is resolved, but its agent was at work and is not proven stopped: {problem}"
+        );
+        Err(Error::new(Code::ReconciliationRequired, message))
     }
 
     pub(super) async fn task(&self, id: &TaskId) -> Result<Task, Error> {
@@ -195,15 +216,13 @@ impl PlanRunner {
     }
 }
 
-async fn is_due(task: &Task, subtask: &SubtaskId) -> Result<bool, Error> {
-    let (steps, known) = (definition(task).await?.subtasks, task.subtask(subtask).await?);
-    let step = steps.iter().find(|step| step.id == *subtask);
-    Ok(step.is_some_and(|step| Standing::of(&step.job.terms, known.as_ref()) == Standing::Due))
+async fn latest(task: &Task, subtask: &SubtaskId) -> Result<Attempt, Error> {
+    Ok(known(task, subtask).await?.attempt)
 }
 
-async fn latest(task: &Task, subtask: &SubtaskId) -> Result<Attempt, Error> {
+async fn known(task: &Task, subtask: &SubtaskId) -> Result<Subtask, Error> {
     if let Some(known) = task.subtask(subtask).await? {
-        return Ok(known.attempt);
+        return Ok(known);
     }
     let planned = definition(task).await?.subtasks.iter().any(|step| step.id == *subtask);
     let problem = if planned { "is pending, and has had no attempt" } else { "is not in the plan" };

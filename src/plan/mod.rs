@@ -5,13 +5,13 @@
 //! subtasks that a plan leaves to other machines.
 //!
 //! ```no_run
-//! use harness_collab::plan::{Plan, PlanRunner};
+//! use harness_collab::plan::PlanRunner;
 //! use harness_collab::{WorkerProgram, open_store};
 //!
 //! # async fn run() -> Result<(), harness_collab::Error> {
 //! let workers = WorkerProgram::new("collab").arg("worker").env("COLLAB_STORE", "collab.db");
 //! let runner = PlanRunner::new(open_store("collab.db").await?, workers);
-//! let status = runner.run(&Plan::load("plan.toml").await?).await?;
+//! let status = runner.run(&runner.load("plan.toml").await?).await?;
 //! println!("{}", status.state);
 //! # Ok(()) }
 //! ```

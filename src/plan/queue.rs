@@ -54,6 +54,19 @@ impl Queue {
         }
     }
 
+    pub(super) fn remove(&mut self, step: usize) {
+        let keeps_others = |line: &mut Line| {
+            line.steps.retain(|&other| other != step);
+            !line.steps.is_empty()
+        };
+        self.fresh.retain(|&other| other != step);
+        self.woken.retain_mut(keeps_others);
+        self.parked.retain(|_, lines| {
+            lines.retain(|_, line| keeps_others(line));
+            !lines.is_empty()
+        });
+    }
+
     /// The attempts that something waits for.
     pub(super) fn holders(&self) -> impl Iterator<Item = &AttemptId> {
         self.parked.keys()

@@ -61,15 +61,19 @@ impl PlanRunner {
         }
     }
 
-    /// Like [`Plan::load`], but only the subtasks that are still to start in this store need their
-    /// folders and files.
+    /// Like [`Plan::load`], but only the subtasks that are still to start or to be checked in this
+    /// store need their folders and files.
     pub async fn load(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
         let draft = Draft::load(path.as_ref()).await?;
         let record = match Task::open(Arc::clone(&self.store), draft.id().clone()).await {
             Err(error) if error.code() == Code::UnknownTask => None,
             opened => Some(opened?.status().await?),
         };
-        draft.accept(|step| is_due(step, record.as_ref()))
+        draft.accept(|step| match standing(step, record.as_ref()) {
+            Standing::Due => true,
+            Standing::Open => step.job.terms.check.is_some(),
+            Standing::Completed | Standing::GivenUp => false,
+        })
     }
 
     /// [Starts](Self::start) the plan and [finishes](Run::finish) it.
@@ -155,16 +159,15 @@ async fn require_hosts(plan: &Plan, task: Option<&Task>) -> Result<(), Error> {
         None => None,
     };
     for step in plan.definition.subtasks.iter().filter(|step| step.job.terms.on.is_none()) {
-        if is_due(step, record.as_ref()) {
+        if standing(step, record.as_ref()) == Standing::Due {
             hosts::new(&step.job.terms.host, &step.job.options)?.profile()?;
         }
     }
     Ok(())
 }
 
-fn is_due(step: &Step, record: Option<&Record>) -> bool {
+fn standing(step: &Step, record: Option<&Record>) -> Standing {
     Standing::of(&step.job.terms, record.and_then(|record| record.subtask(&step.id)))
-        == Standing::Due
 }
 
 impl fmt::Debug for PlanRunner {

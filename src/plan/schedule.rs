@@ -136,6 +136,9 @@ impl<'a> Scheduler<'a> {
         if let Some(until) = progress.rests_until.take() {
             self.resting.remove(&(until, step));
         }
+        if standing != Standing::Due && std::mem::take(&mut progress.queued) {
+            self.queue.remove(step);
+        }
         match (standing, &subtask) {
             (Standing::Due, _)
                 if progress.missing == 0

@@ -41,14 +41,14 @@ impl From<Outcome> for Judgement {
 
 impl Standing {
     pub(super) fn of(terms: &Terms, subtask: Option<&Subtask>) -> Self {
-        let Some(Subtask { attempt, failures, retry_requested, .. }) = subtask else {
+        let Some(Subtask { attempt, failures, retry_requested, withdrawn, .. }) = subtask else {
             return Self::Due;
         };
         match attempt.outcome {
             None => Self::Open,
             Some(_) if *retry_requested => Self::Due,
             Some(Outcome::Completed) => Self::Completed,
-            Some(_) if attempt.lost || attempt.cancel.is_some() => Self::GivenUp,
+            Some(_) if *withdrawn || attempt.lost || attempt.cancel.is_some() => Self::GivenUp,
             Some(Outcome::Deferred) => Self::Due,
             Some(Outcome::Failed) if *failures <= terms.retries => Self::Due,
             Some(_) => Self::GivenUp,

@@ -75,10 +75,10 @@ impl Draft {
         &self.plan.id
     }
 
-    /// The plan, unless a step that is still to start lacks something.
-    pub(super) fn accept(self, is_due: impl Fn(&Step) -> bool) -> Result<Plan, Error> {
+    /// The plan, unless a step that has work ahead lacks something.
+    pub(super) fn accept(self, has_work: impl Fn(&Step) -> bool) -> Result<Plan, Error> {
         let steps = &self.plan.definition.subtasks;
-        match self.lacking.into_iter().find(|(step, _)| is_due(&steps[*step])) {
+        match self.lacking.into_iter().find(|(step, _)| has_work(&steps[*step])) {
             Some((_, error)) => Err(error),
             None => Ok(self.plan),
         }

@@ -68,3 +68,19 @@ async fn claims_in_opposite_orders_neither_deadlock_nor_overlap() {
         assert_eq!(standing(run.finish().await.exits(0), "s2"), ("completed", 1, false));
     }
 }
+
+#[tokio::test]
+async fn a_cancelled_subtask_no_longer_waits_for_a_claim() {
+    let collab = Collab::new();
+    collab.plan("holder", &[subtask("a", "codex", "@@hold never", "")]);
+    collab.plan("waiter", &[subtask("a", "codex", "@@say hi", "check = 'false'")]);
+    collab.run_plan("waiter").await.exits(1);
+    collab.ok(&["task", "retry", "waiter", "a"]).await;
+    let _holder = collab.start_plan("holder");
+    collab.sealed.model().wait_for_prompt("@@hold never").await;
+
+    let waiter = collab.start_plan("waiter");
+    while collab.ok(&["task", "status", "waiter"]).await["owner_epoch"] != 2 {}
+    collab.ok(&["task", "cancel", "waiter", "a"]).await;
+    assert_eq!(standing(waiter.finish().await.exits(1), "a"), ("cancelled", 1, false));
+}

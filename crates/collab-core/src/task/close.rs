@@ -17,7 +17,8 @@ impl Task {
     /// Cancels an open assignment that no one has taken. If someone has, it is `proof_required`.
     ///
     /// Given a subtask's latest attempt that failed or is to be retried, it calls off the next one:
-    /// the attempt then counts as cancelled, and no `ASSIGN` follows without a `RETRY`.
+    /// no `ASSIGN` follows without a `RETRY`. A failed attempt's state becomes cancelled, and its
+    /// outcome still says how it was closed.
     pub async fn withdraw(&self, attempt: &AttemptId) -> Result<(), Error> {
         self.send(attempt, Body::Cancelled(Cancelled { stop: None })).await
     }

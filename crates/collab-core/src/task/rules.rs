@@ -81,7 +81,9 @@ pub(super) fn advance(
             (next.retry_requested, next.withdrawn, next.failures) = (true, false, 0);
         }
         Body::Cancelled(Cancelled { stop: None }) if !superseded && may_be_followed(subtask) => {
-            close(&mut next, envelope, Outcome::Cancelled);
+            if attempt.state == AttemptState::Failed {
+                attempt.state = AttemptState::Cancelled;
+            }
             (next.retry_requested, next.withdrawn) = (false, true);
         }
         Body::Report(_) | Body::Status(_) | Body::StatusQuery if is_over => return Ok(Step::Keep),
@@ -148,8 +150,7 @@ pub(super) fn advance(
 
 /// Whether the latest attempt is closed in a way that a coordinator may answer with another.
 fn may_be_followed(Subtask { attempt, retry_requested, .. }: &Subtask) -> bool {
-    attempt.state == AttemptState::Failed
-        || (attempt.state == AttemptState::Cancelled && *retry_requested)
+    attempt.state == AttemptState::Failed || *retry_requested
 }
 
 fn acknowledge(attempt: &mut Attempt, envelope: &Envelope, given: &Binding) -> Result<(), Error> {

@@ -52,7 +52,11 @@ async fn a_withdrawal_between_attempts_holds_until_a_retry() {
     scene.lead.settle(&runner, &target, Outcome::Deferred, Note::default()).await.unwrap();
     for _ in 0..2 {
         scene.task.withdraw(id).await.unwrap();
-        assert_eq!(scene.attempt("a").await.state, AttemptState::Cancelled);
+        let attempt = scene.attempt("a").await;
+        assert_eq!(
+            (attempt.state, attempt.outcome),
+            (AttemptState::Cancelled, Some(Outcome::Deferred))
+        );
         assert_eq!(code(scene.assign("a", []).await), Code::RetryRequired);
         assert_eq!(code(scene.task.withdraw(id).await), Code::AttemptClosed);
         scene.task.retry(id, Note::default()).await.unwrap();
