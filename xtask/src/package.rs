@@ -31,7 +31,6 @@ pub(crate) fn run() -> Result {
         );
         step(&mut cargo(&hosts, &alone))?;
     }
-    step(&mut cargo(&hosts, "package --workspace"))?;
 
     let outside = env::temp_dir().join(format!("collab-package-{}", process::id()));
     fs::create_dir(&outside)?;
@@ -41,6 +40,10 @@ pub(crate) fn run() -> Result {
 }
 
 fn try_outside(hosts: &Path, outside: &Path) -> Result {
+    // In a new folder each time. Cargo takes a version that it has once packaged there to be
+    // unchanged, and would check the other crates against the old one.
+    step(cargo(hosts, "package --workspace --target-dir").arg(outside.join("target")))?;
+
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
     let url = format!("file://{}", checkout.display());
     // Only third-party crates are reused from earlier builds, since ours come from other sources.
@@ -81,7 +84,7 @@ fn try_outside(hosts: &Path, outside: &Path) -> Result {
 
 fn unpack(name: &str, into: &Path) -> Result<PathBuf> {
     let package = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
-    let archive = target_dir()?.join(format!("package/{package}.crate"));
+    let archive = into.join(format!("target/package/{package}.crate"));
     if !process::Command::new("tar").arg("-xzf").arg(&archive).current_dir(into).status()?.success()
     {
         return Err(format!("cannot unpack {}", archive.display()).into());
