@@ -80,6 +80,11 @@ impl Lines {
         }
     }
 
+    /// The next line, if it came in one read with those before it. It neither waits nor reads.
+    pub fn next_buffered(&mut self) -> Option<Result<Vec<u8>, LineError>> {
+        self.splitter.next()
+    }
+
     /// Waits until the next read is due. Cancel-safe.
     async fn pause(&mut self) -> io::Result<()> {
         let Some(due) = self.pace.due() else { return Ok(()) };

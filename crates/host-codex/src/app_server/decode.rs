@@ -1,5 +1,7 @@
 //! From one line of the server's output to one message.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -34,20 +36,43 @@ struct Envelope<'a> {
 }
 
 #[derive(Deserialize)]
-struct DeltaLine {
-    params: Delta,
+struct DeltaLine<'a> {
+    #[serde(borrow)]
+    params: BorrowedDelta<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BorrowedDelta<'a> {
+    thread_id: &'a str,
+    turn_id: &'a str,
+    item_id: &'a str,
+    #[serde(borrow)]
+    delta: Cow<'a, str>,
+}
+
+/// Adds a line's text to `earlier`, if it is more of the same message. Says whether it did.
+///
+/// Nearly all lines are these, so they are read in one pass and without a copy of their ids.
+pub(super) fn join(line: &[u8], earlier: &mut Delta) -> bool {
+    if !line.starts_with(br#"{"method":"item/agentMessage/delta","params":"#) {
+        return false;
+    }
+    let Ok(Ok(DeltaLine { params })) = str::from_utf8(line).map(serde_json::from_str) else {
+        return false;
+    };
+    let joins = [params.thread_id, params.turn_id, params.item_id]
+        == [&earlier.thread_id, &earlier.turn_id, &earlier.item_id];
+    if joins {
+        earlier.delta.push_str(&params.delta);
+    }
+    joins
 }
 
 /// `None` for a blank line.
 pub(super) fn decode(line: Vec<u8>) -> Option<Message> {
     let line = String::from_utf8(line)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-    // Nearly all lines are these, so they are read in one pass rather than two.
-    if line.starts_with(r#"{"method":"item/agentMessage/delta","params":"#)
-        && let Ok(DeltaLine { params }) = serde_json::from_str(&line)
-    {
-        return Some(Message::Notification(Notification::MessageDelta(params)));
-    }
     if line.trim().is_empty() {
         return None;
     }

@@ -1,6 +1,6 @@
 //! The task that reads the server's output.
 
-use std::sync::Weak;
+use std::{iter, sync::Weak};
 
 use harness_session::host::describe_exit;
 use proc_group::{LineError, Lines};
@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{
     Error, Event, ServerRequest,
-    decode::{Message, decode},
+    decode::{Message, decode, join},
     protocol::Notification,
     wire::Wire,
 };
@@ -16,9 +16,13 @@ use crate::codex::NAME;
 
 /// It holds the wire only for moments, so that dropping the last client ends the tree.
 pub(super) async fn read(mut lines: Lines, weak: Weak<Wire>, events: mpsc::Sender<Event>) {
-    while let Some(line) = lines.next().await {
+    let mut ahead = None;
+    while let Some(line) = match ahead.take() {
+        None => lines.next().await,
+        line => line,
+    } {
         let Some(wire) = weak.upgrade() else { break };
-        let event = match line {
+        let mut event = match line {
             Ok(line) => decode(line).and_then(|message| route(message, &wire, &weak)),
             Err(LineError::TooLong { limit, .. }) => {
                 wire.fail_waiters(&Error::Oversized(limit));
@@ -27,6 +31,10 @@ pub(super) async fn read(mut lines: Lines, weak: Weak<Wire>, events: mpsc::Sende
             Err(error) => Some(Event::Unreadable(error.to_string())),
         };
         drop(wire);
+        if let Some(Event::Notification(Notification::MessageDelta(delta))) = &mut event {
+            ahead = iter::from_fn(|| lines.next_buffered())
+                .find(|line| !line.as_ref().is_ok_and(|line| join(line, delta)));
+        }
         if let Some(event) = event {
             // An event that nobody listens for is dropped, which answers a request.
             let _ = events.send(event).await;

@@ -44,8 +44,6 @@ const SIGNS_OF_LIFE: [&str; 7] = [
 /// A command can end, or ask for approval, this many turns after its own.
 const TURNS_KEPT: usize = 64;
 const MOST_HELD: usize = 4096;
-/// Text that is longer than this is not worth copying to save an event.
-const JOINED_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Translator {
@@ -69,7 +67,6 @@ impl Translator {
         ready: &mut Vec<HostEvent>,
     ) {
         events.for_each(|event| self.receive(event));
-        self.out.dedup_by(join_text);
         mem::swap(&mut self.out, ready);
     }
 
@@ -347,19 +344,5 @@ impl Translator {
             self.turns.pop_front();
         }
         self.turns.push_back(turn);
-    }
-}
-
-/// Adds a delta to the one before it, if both are of one answer. Says whether it did.
-fn join_text(later: &mut HostEvent, earlier: &mut HostEvent) -> bool {
-    match (earlier, later) {
-        (
-            HostEvent::Activity(turn, Activity::Text(text)),
-            HostEvent::Activity(same_turn, Activity::Text(more)),
-        ) if turn == same_turn && text.len() + more.len() <= JOINED_BYTES => {
-            text.push_str(more);
-            true
-        }
-        _ => false,
     }
 }

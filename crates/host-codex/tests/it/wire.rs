@@ -3,11 +3,29 @@
 use std::time::Duration;
 
 use harness_session::host::HostEvent;
-use host_codex::app_server::Error;
+use host_codex::app_server::{Error, Event, protocol::Notification};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use crate::stage::{Stage, approval, delta, ended, item, notice, started};
+
+#[tokio::test]
+async fn deltas_that_arrive_together_are_joined_only_within_one_message() {
+    let (stage, _client, mut events) = Stage::client().await;
+    let line = |(thread, item, text): (&str, &str, &str)| {
+        let params = json!({"threadId": thread, "turnId": "t", "itemId": item, "delta": text});
+        format!("{{\"method\":\"item/agentMessage/delta\",\"params\":{params}}}\n")
+    };
+    let sent = [("a", "m", "one"), ("a", "m", " \"two\""), ("b", "m", "three"), ("b", "n", "four")];
+    stage.run.write(sent.map(line).concat()).await;
+    for expected in ["one \"two\"", "three", "four"] {
+        let Some(Event::Notification(Notification::MessageDelta(delta))) = events.next().await
+        else {
+            panic!("no delta")
+        };
+        assert_eq!(delta.delta, expected);
+    }
+}
 
 #[tokio::test]
 async fn an_overloaded_request_is_sent_again_and_a_silent_one_never() {

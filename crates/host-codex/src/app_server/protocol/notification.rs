@@ -14,7 +14,7 @@ pub enum Notification {
     ItemStarted(Box<ItemEvent>),
     /// `item/completed`.
     ItemCompleted(Box<ItemEvent>),
-    /// `item/agentMessage/delta`.
+    /// `item/agentMessage/delta`. Those of one message that arrive together may be joined.
     MessageDelta(Delta),
     /// `item/reasoning/summaryTextDelta` or `item/reasoning/textDelta`.
     ReasoningDelta(Delta),
