@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Exit;
+use crate::{Exit, Liveness, os::Key};
 
 /// How much of a tree a statement covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +52,9 @@ pub enum Signal {
 pub struct Process {
     pub(crate) pid: u32,
     pub(crate) name: String,
+    /// Tells it from a later process with its pid.
+    #[serde(default)]
+    pub(crate) start_time: u64,
 }
 
 impl Process {
@@ -105,6 +108,21 @@ impl StopReport {
             signals: Vec::new(),
             exit: None,
         }
+    }
+
+    /// This report, with the survivors of an `earlier` stop of the same tree that still run.
+    ///
+    /// A process that takes a tree over from another may no longer find an orphan that was seen before.
+    #[must_use]
+    pub fn following(mut self, earlier: &Self) -> Self {
+        for process in &earlier.survivors {
+            let key = Key { pid: process.pid, start: process.start_time };
+            if key.liveness() == Liveness::Alive && !self.survivors.contains(process) {
+                self.survivors.push(process.clone());
+                self.stopped = false;
+            }
+        }
+        self
     }
 
     /// Whether every process within [`scope`](Self::scope) is gone.

@@ -82,7 +82,8 @@ impl Row {
     }
 
     pub(crate) fn process(&self) -> Process {
-        Process { pid: self.key.pid, name: self.name.replace(char::is_control, "?") }
+        let name = self.name.replace(char::is_control, "?");
+        Process { pid: self.key.pid, name, start_time: self.key.start }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_group::{Command, Exit, Scope, Signal, StopReport};
+use proc_group::{Command, Exit, ProcessId, Scope, Signal, StopReport};
 use serde_json::json;
 
 use crate::support::*;
@@ -99,7 +99,29 @@ fn a_tree_dropped_after_its_runtime_still_dies() {
 async fn a_report_names_processes_and_not_their_arguments() {
     let tree = Command::new("sleep").arg("300.12345").spawn().await.unwrap();
     until(|| status(tree.pid(), "Name").unwrap() == "sleep").await;
+    let start_time = ProcessId::of(tree.pid()).unwrap().start_time();
     let proof = serde_json::to_value(soon(tree.stop(forced())).await).unwrap();
-    assert_eq!(proof["killed"], json!([{"pid": tree.pid(), "name": "sleep"}]));
+    assert_eq!(
+        proof["killed"],
+        json!([{"pid": tree.pid(), "name": "sleep", "start_time": start_time}])
+    );
     assert_eq!(proof["signals"], json!(["KILL"]));
+}
+
+#[tokio::test]
+async fn a_later_report_covers_an_earlier_survivor_for_as_long_as_it_runs() {
+    let tree = Command::new("sleep").arg("300").spawn().await.unwrap();
+    let started = ProcessId::of(tree.pid()).unwrap().start_time();
+    let after_survivor = |start_time: u64| {
+        let mut earlier = serde_json::to_value(StopReport::unknown()).unwrap();
+        earlier["survivors"] =
+            json!([{"pid": tree.pid(), "name": "sleep", "start_time": start_time}]);
+        let report =
+            StopReport::nothing_running().following(&serde_json::from_value(earlier).unwrap());
+        (report.stopped(), report.survivors().len())
+    };
+    assert_eq!(after_survivor(started), (false, 1));
+    assert_eq!(after_survivor(started - 1), (true, 0), "another process has the pid now");
+    soon(tree.stop(forced())).await;
+    assert_eq!(after_survivor(started), (true, 0));
 }
