@@ -120,7 +120,7 @@ fn check(name: &str, prompt: &Prompt, settings: &HostSettings) -> Result<(), Err
         return Err(Error::new(Code::PromptTooLarge, message));
     }
     if prompt.get_key().is_some() {
-        let message = "a background prompt cannot have a key; its name keeps it from running twice";
+        let message = "a background prompt cannot have a key; find its session by its name";
         return Err(Error::new(Code::Unsupported, message));
     }
     let lacking = [

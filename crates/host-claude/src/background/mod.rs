@@ -25,14 +25,16 @@ use crate::{Claude, files::ConversationId};
 /// use harness_session::Settings;
 /// use host_claude::{BackgroundRunner, Claude, PermissionMode};
 ///
-/// # async fn launch() -> Result<(), collab_core::Error> {
+/// # async fn launch(begun_before: bool) -> Result<(), collab_core::Error> {
 /// let runner = BackgroundRunner::new(Claude::new().permission_mode(PermissionMode::AcceptEdits));
-/// // Record the name first. After a crash it is all that you know of the launch.
 /// let name = "login-fix/api/1";
-/// let binding = match runner.find(name, "repo").await? {
-///     Some(binding) => binding,
-///     None => runner.launch(name, "repo", "Fix the login test", &Settings::new()).await?,
-/// };
+/// if begun_before {
+///     // A launch outlives a crash of its caller, and shows late. Look again; never launch again.
+///     let binding_so_far = runner.find(name, "repo").await?;
+/// } else {
+///     // Record the name, and that its launch has begun. Then:
+///     let binding = runner.launch(name, "repo", "Fix the login test", &Settings::new()).await?;
+/// }
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
