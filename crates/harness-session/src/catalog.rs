@@ -67,6 +67,11 @@ impl Catalog {
         Status::read(&*self.store, session).await
     }
 
+    /// Fails with `inside_session` if this process runs inside the session's own process tree.
+    pub async fn require_outsider(&self, session: SessionId) -> Result<(), Error> {
+        crate::refusal::check_outsider(&journal::load(&*self.store, session).await?.state)
+    }
+
     /// A session's events after position `seq`.
     pub fn events(&self, session: SessionId, seq: u64) -> Events {
         Events::after(Arc::clone(&self.store), session, seq)

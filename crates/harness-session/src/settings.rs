@@ -6,7 +6,7 @@ use collab_core::{Code, Error};
 use proc_group::Scope;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::{
     paths::{real_directory, real_file},
@@ -157,7 +157,11 @@ impl Settings {
     /// [`Value::Null`] goes back to free text.
     pub fn output_schema(mut self, schema: Value) -> Self {
         // `false` stands for "cleared", because null would not survive a trip through JSON.
-        self.host.output_schema = Some(if schema.is_null() { Value::Bool(false) } else { schema });
+        self.host.output_schema = Some(match schema {
+            Value::Null => Value::Bool(false),
+            Value::Bool(false) => json!({"not": {}}),
+            schema => schema,
+        });
         self
     }
 

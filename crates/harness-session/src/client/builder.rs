@@ -6,10 +6,15 @@ use collab_core::{
     Code, Error, SessionId, TurnId,
     store::{Commit, Head, Store, StoreError},
 };
+use jiff::Timestamp;
 use proc_group::MachineId;
 use tokio::sync::mpsc;
 
-use super::{Prepared, Session, Turn, route::Route, session::require_shared};
+use super::{
+    Prepared, Session, Turn,
+    route::{Route, command_deadline},
+    session::require_shared,
+};
 use crate::{
     Action, Admission, Event, Launcher, Prompt, Settings, Tenure, admission,
     command::{Command, Request},
@@ -216,7 +221,8 @@ impl SessionBuilder {
             return Ok(Prepared::unsent(session, prompt, *wishes.changes, wishes.profile));
         }
         let mut commit = Commit::new();
-        let (state, request) = self.stage_first_turn(&mut commit, &prompt).await?;
+        let (state, request) =
+            self.stage_first_turn(&mut commit, &prompt, command_deadline()).await?;
         // The reply is synced before the prompt is sent, and takes this to disk with it.
         match (commit.unsynced().apply(&*self.store).await, prompt.get_key()) {
             (Ok(()), _) => {
@@ -240,26 +246,27 @@ impl SessionBuilder {
 
     /// Adds a detached session and its first prompt to the caller's own commit.
     ///
-    /// No worker starts by itself. Once the commit is applied, [`attach`](Session::attach) and ask
+    /// No worker starts by itself, and the prompt waits for one without a deadline. Once the commit is applied, [`attach`](Session::attach) and ask
     /// for the [`staged_turn`](Session::staged_turn).
     pub async fn stage(
         &self,
         commit: &mut Commit,
         prompt: impl Into<Prompt>,
     ) -> Result<SessionId, Error> {
-        Ok(self.stage_first_turn(commit, &prompt.into().checked().await?).await?.0.session)
+        Ok(self.stage_first_turn(commit, &prompt.into().checked().await?, None).await?.0.session)
     }
 
     async fn stage_first_turn(
         &self,
         commit: &mut Commit,
         prompt: &Prompt,
+        deadline: Option<Timestamp>,
     ) -> Result<(State, Request), Error> {
         self.check_detachable()?;
         support::check_prompt(&*self.host, prompt)?;
         let state = self.draft().await?.stage(commit)?;
-        let request =
-            Request::new(Command::Send { turn: TurnId::random(), prompt: prompt.clone() });
+        let send = Command::Send { turn: TurnId::random(), prompt: prompt.clone() };
+        let request = Request { deadline, ..Request::new(send) };
         inbox::push(commit, state.session, Head::EMPTY, &request)?;
         if let Some(key) = prompt.get_key() {
             keys::bind(commit, key, first_binding(&state, prompt));

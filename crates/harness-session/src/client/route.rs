@@ -69,6 +69,10 @@ impl Route {
     }
 }
 
+pub(super) fn command_deadline() -> Option<Timestamp> {
+    Timestamp::now().checked_add(COMMAND_LIFE).ok()
+}
+
 pub(super) fn closed() -> Error {
     Error::new(Code::SessionClosed, "this handle has ended; resume the session to go on")
 }
@@ -132,7 +136,7 @@ impl Session {
                 if !self.is_held().await? {
                     refusal::check_machine(&state)?;
                 }
-                request.deadline = Timestamp::now().checked_add(COMMAND_LIFE).ok();
+                request.deadline = command_deadline();
                 inbox::post(self.store(), self.id(), &request).await?;
                 self.await_reply(&state, request.id).await
             }

@@ -157,6 +157,9 @@ impl Session {
     }
 
     /// Records a person's word for what recovery could not prove, and goes on from there.
+    ///
+    /// The word covers the [doubt](crate::Status::unproven) that is on record. If recovery then meets
+    /// another, the call fails with that one.
     pub async fn resolve(&self, reason: impl Into<String>) -> Result<(), Error> {
         let reason = reason.into();
         if reason.trim().is_empty() || reason.len() > Prompt::MAX_BYTES {
@@ -181,9 +184,9 @@ impl Session {
     }
 
     /// Stops the session and, if this process holds it, gives it up: every clone is then
-    /// [`Closed`](Phase::Closed). While processes survive, the lease and the handle are kept.
+    /// [`Closed`](Phase::Closed). If the stop is unproven, the lease and the handle are kept.
     pub async fn close(&self) -> Result<StopReport, Error> {
-        let Route::Local { ended, .. } = self.route() else { return self.stop().await };
+        let Route::Local { mailbox, ended } = self.route() else { return self.stop().await };
         let report = match self.submit(Request::new(Command::Close)).await {
             Ok(reply) => reply.into_stop()?,
             Err(error) if error.code() == Code::SessionClosed => {
@@ -193,7 +196,7 @@ impl Session {
             }
             Err(error) => return Err(error),
         };
-        if report.survivors().is_empty() {
+        if mailbox.is_closed() {
             end_of(ended).await;
         }
         Ok(report)

@@ -56,12 +56,17 @@ impl Driver {
                 |host| async move { host.answer(&request, &decision).await },
                 move |result| Input::Answered(review, result),
             ),
-            Effect::Stop(tree, grace) => {
+            Effect::Stop(tree, grace, earlier) => {
                 let (connection, host) = (self.connection.clone(), self.host());
                 self.calls.spawn(async move {
                     Input::Stopped(match (connection, host) {
                         (Some(connection), _) => Ok(connection.stop(grace).await),
-                        (None, Ok(host)) => host.stop_abandoned(&tree).await,
+                        (None, Ok(host)) => {
+                            host.stop_abandoned(&tree).await.map(|report| match earlier {
+                                Some(earlier) => report.following(&earlier),
+                                None => report,
+                            })
+                        }
                         (None, Err(error)) => Err(error),
                     })
                 });

@@ -131,6 +131,8 @@ impl Driver {
             let mut step = self.machine.advance(now());
             let effects = std::mem::take(&mut step.effects);
             let released = self.commit(step).await?;
+            // Before the replies, so that a caller can tell whether its close has ended the handle.
+            self.mailbox.take_if(|_| released);
             for effect in effects {
                 self.perform(effect).await?;
             }

@@ -122,7 +122,8 @@ pub trait Connection: Send + Sync + 'static {
     /// stopped waiting and nothing was written.
     async fn answer(&self, request: &str, decision: &Decision) -> Result<(), Error>;
 
-    /// Looks each id up in the host's complete history, and answers in the same order.
+    /// Looks each id up in the host's complete history, and answers in the same order. The id of a
+    /// turn that the host began by itself is [`Recorded::Absent`], unless the adapter can find it again.
     async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error>;
 
     /// Stops the process tree. It overtakes every other call, and may be repeated.

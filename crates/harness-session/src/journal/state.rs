@@ -8,6 +8,7 @@ use std::{
 use collab_core::{Code, Digest, Error, ReviewId, SessionId, TurnId};
 use proc_group::{MachineId, Scope, StopReport};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Record;
 use crate::{
@@ -58,6 +59,9 @@ pub(crate) struct OpenTurn {
     pub origin: Origin,
     pub has_output: bool,
     pub interrupt: Option<InterruptReason>,
+    /// The output schema that it began under. The settings may change before it is settled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -195,7 +199,10 @@ impl State {
             Event::ReconciliationRequired(unproven) => self.unproven = Some(unproven.clone()),
             Event::Resolved { .. } => {
                 require(self.unproven.take().is_some(), "nothing was unproven")?;
-                self.tree = None;
+                // A word is no proof, so the tree must not pass for one that never ran.
+                if self.tree.take().is_some() {
+                    self.last_stop.get_or_insert_with(StopReport::unknown);
+                }
             }
             _ => self.apply_work(event)?,
         }
@@ -222,6 +229,12 @@ impl State {
                     origin: *origin,
                     has_output: false,
                     interrupt: None,
+                    schema: self
+                        .settings
+                        .for_host()
+                        .output_schema
+                        .clone()
+                        .filter(|_| *origin != Origin::Host),
                 });
             }
             Event::InterruptRequested { turn, reason } => {
@@ -298,6 +311,10 @@ impl State {
 
     pub(crate) fn turn(&self, turn: TurnId) -> Option<&OpenTurn> {
         self.turns.iter().find(|open| open.mark.turn == turn)
+    }
+
+    pub(crate) fn doubt(&self) -> Option<Doubt> {
+        self.unproven.as_ref().map(|unproven| unproven.doubt)
     }
 
     pub(crate) fn has_open_work(&self) -> bool {

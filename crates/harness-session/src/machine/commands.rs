@@ -6,7 +6,7 @@ use collab_core::{Code, Error, TurnId};
 
 use super::{Closing, Machine, connection::Link};
 use crate::{
-    Event, Prompt, Settings,
+    Doubt, Event, Prompt, Settings,
     command::{Command, Reply, Request, Ticket},
     host::Profile,
 };
@@ -22,10 +22,19 @@ pub(super) struct Queued {
 #[derive(Debug)]
 pub(super) enum Wish {
     Open(Changes),
-    Send { turn: TurnId, prompt: Prompt, changes: Changes },
-    Steer { turn: TurnId, steer: TurnId, prompt: Prompt },
+    Send {
+        turn: TurnId,
+        prompt: Prompt,
+        changes: Changes,
+    },
+    Steer {
+        turn: TurnId,
+        steer: TurnId,
+        prompt: Prompt,
+    },
     Recover,
-    Resolve(String),
+    /// With the doubt that was on record when it came.
+    Resolve(String, Option<Doubt>),
 }
 
 /// What a command would have different. It is kept only once a host has taken it.
@@ -65,7 +74,7 @@ impl Machine {
             Command::Send { turn, prompt } => Wish::Send { turn, prompt, changes },
             Command::Steer { turn, steer, prompt } => Wish::Steer { turn, steer, prompt },
             Command::Recover => Wish::Recover,
-            Command::Resolve { reason } => Wish::Resolve(reason),
+            Command::Resolve { reason } => Wish::Resolve(reason, self.state.doubt()),
         };
         if self.queue.len() >= MAX_WAITING {
             return self.reply(ticket, Err(Self::too_many()));
@@ -126,7 +135,7 @@ impl Machine {
             (Some(error), None) if self.is_last_stop_outdated() => Err(error.clone()),
             _ => Ok(self.state.stop_report()),
         };
-        if self.closing == Closing::IfStopped && self.has_survivors() {
+        if self.closing == Closing::IfStopped && self.state.tree.is_some() {
             self.closing = Closing::No;
             // The lease is kept, so no next holder comes to answer these.
             for ticket in mem::take(&mut self.passed_on) {
@@ -160,12 +169,12 @@ impl Machine {
                 return Some(Queued { ticket, wish });
             }
             (Wish::Steer { turn, steer, prompt }, _) => self.steer(turn, steer, prompt),
-            (Wish::Resolve(reason), Some(_)) => {
+            (Wish::Resolve(reason, meant), Some(error)) if self.takes_word(meant, &error) => {
                 self.resolve(reason);
                 // Its reply says whether the session can now go on.
                 return Some(Queued { ticket, wish: Wish::Recover });
             }
-            (Wish::Resolve(_), None) if !self.met_trouble => {
+            (Wish::Resolve(..), None) if !self.met_trouble => {
                 Err(Error::new(Code::NothingToResolve, "nothing in this session is unproven"))
             }
             // The caller still gets its handle, to resolve the session with.
@@ -174,7 +183,7 @@ impl Machine {
                 Err(error)
             }
             (_, Some(error)) => Err(error),
-            (Wish::Recover | Wish::Resolve(_), None) => Ok(Reply::Done),
+            (Wish::Recover | Wish::Resolve(..), None) => Ok(Reply::Done),
             (Wish::Send { .. }, None) if self.state.has_open_work() => Err(crate::refusal::busy()),
             (Wish::Open(changes), None) => {
                 if !self.state.has_open_work() && !self.connect(&changes) {

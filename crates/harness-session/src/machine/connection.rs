@@ -203,7 +203,7 @@ impl Machine {
         (self.writing, self.interrupted_at) = (None, None);
         self.link = match self.state.tree.clone() {
             Some(tree) => {
-                self.perform(Effect::Stop(tree, grace));
+                self.perform(Effect::Stop(tree, grace, self.state.last_stop.clone().map(Box::new)));
                 Link::Stopping { listening: self.is_up(), refusal: None }
             }
             None => Link::Down,

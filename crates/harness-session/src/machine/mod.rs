@@ -60,10 +60,19 @@ pub(crate) enum Effect {
     Open,
     ReadHistory(Vec<TurnId>),
     Send(TurnId, Prompt),
-    Steer { turn: TurnId, steer: TurnId, prompt: Prompt },
+    Steer {
+        turn: TurnId,
+        steer: TurnId,
+        prompt: Prompt,
+    },
     Interrupt(TurnId),
-    Answer { review: ReviewId, request: String, decision: Decision },
-    Stop(TreeRecord, Grace),
+    Answer {
+        review: ReviewId,
+        request: String,
+        decision: Decision,
+    },
+    /// With the last report on this tree, whose survivors the next must still cover.
+    Stop(TreeRecord, Grace, Option<Box<StopReport>>),
     Forget(TreeRecord),
     Reply(CommandId, Response),
 }
@@ -114,7 +123,7 @@ pub(crate) struct Machine {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Closing {
     No,
-    /// Close, unless processes survive and the caller should keep the handle on them.
+    /// Close, unless the stop is unproven and the caller should keep the handle.
     IfStopped,
     /// Nobody is left to keep a handle.
     Regardless,

@@ -9,10 +9,10 @@ use crate::{
 };
 
 impl Machine {
-    /// The ids to look for. A turn that the host began has an id that the host never saw.
+    /// The ids to look for.
     fn unsettled(&self) -> Vec<TurnId> {
-        let sent = self.state.turns.iter().filter(|open| open.origin != Origin::Host);
-        sent.map(|open| open.mark.turn).chain(self.state.steers.iter().copied()).collect()
+        let turns = self.state.turns.iter().map(|open| open.mark.turn);
+        turns.chain(self.state.steers.iter().copied()).collect()
     }
 
     pub(super) fn read_history(&mut self) {
@@ -123,6 +123,15 @@ impl Machine {
         let unproven = Unproven { doubt, reason };
         (self.blocked, self.met_trouble) = (Some(unproven.error()), true);
         self.emit(Event::ReconciliationRequired(unproven));
+    }
+
+    /// A word that was given for one doubt settles no other. Nor is an answer given up over an
+    /// error that the caller can mend and has not been told of.
+    pub(super) fn takes_word(&self, meant: Option<Doubt>, obstacle: &Error) -> bool {
+        match meant {
+            Some(_) => meant == self.state.doubt(),
+            None => obstacle.code() == Code::ReconciliationRequired,
+        }
     }
 
     /// A person's word stands in for the one proof that is lacking, and recovery goes on from there.

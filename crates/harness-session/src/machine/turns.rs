@@ -114,7 +114,6 @@ impl Machine {
     /// Does nothing for a turn that is not open.
     pub(super) fn end_turn(&mut self, turn: TurnId, mut outcome: Outcome, recovered: bool) {
         let Some(open) = self.state.turn(turn) else { return };
-        let settings = self.state.settings.for_host();
         let limit = match open.interrupt {
             Some(InterruptReason::TimeLimit) => Some("the turn reached its time limit"),
             Some(InterruptReason::SilenceLimit) => {
@@ -127,12 +126,10 @@ impl Machine {
         {
             outcome.fail(Failure::new(FailureKind::Timeout, limit));
         }
-        schema::enforce(
-            settings.output_schema.as_ref().filter(|_| open.origin != Origin::Host),
-            &mut outcome,
-        );
-        // Background work outlives its turn, and so may the reviews that it raised.
-        if !(self.allows_background_work() && outcome.is_completed()) {
+        schema::enforce(open.schema.as_ref(), &mut outcome);
+        // Background work outlives its turn, however that ends, and so may the reviews that it raised.
+        // The adapter withdraws those that the host no longer waits for.
+        if !self.allows_background_work() {
             self.withdraw_reviews(|review| review.turn == turn);
         }
         self.emit(Event::TurnEnded { turn, outcome: Box::new(outcome), recovered });

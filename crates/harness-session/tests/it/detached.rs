@@ -5,11 +5,11 @@ use std::ffi::OsString;
 use async_trait::async_trait;
 use collab_core::{
     Code, Error, SessionId,
-    store::{Commit, Head, Memory, StreamName},
+    store::{Commit, Head, Memory, Store, StreamName},
 };
 use collab_testkit::{Fault, Method};
 use harness_session::{Decision, Ending, Launcher, Phase, Session, Settings, host::Feature};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::support::*;
@@ -296,5 +296,27 @@ fn a_worker_does_not_leave_over_a_command_that_it_has_not_heard_of() {
             scene.host.release("dying");
         };
         tokio::join!(say(&caller, "second"), exit);
+    });
+}
+
+#[test]
+fn a_command_has_a_deadline_after_which_it_has_no_effect() {
+    play(async |scene| {
+        let prepared = scene.builder().prepare_detached(scene.workers.clone(), "@@say stale");
+        let first = prepared.await.unwrap().session().id();
+        let page = scene.store.read(&StreamName::new("inbox", first), 0, 1).await.unwrap();
+        let mut request: Value = serde_json::from_slice(page.records()[0].bytes()).unwrap();
+        assert!(request["deadline"].is_string(), "{request}");
+
+        // The deadline is by the wall clock, which a test cannot move.
+        request["deadline"] = json!("2020-01-01T00:00:00Z");
+        let (session, mut commit) = (scene.detach().await, Commit::new());
+        commit
+            .stream(&StreamName::new("inbox", session.id()), Head::EMPTY)
+            .push(request.to_string());
+        commit.apply(&scene.store).await.unwrap();
+        assert_eq!(refusal(session.current_turn().await), Code::CommandExpired);
+        say(&session, "fresh").await;
+        assert_eq!(scene.transcript(&session).await, ["@@say fresh"]);
     });
 }

@@ -1,8 +1,12 @@
 //! An open turn is settled from the host's history, or the session says what is unproven.
 
-use collab_core::Code;
+use collab_core::{Code, TurnId};
 use collab_testkit::{Call, Fault, Method, WeakStop};
-use harness_session::{Doubt, Ending, Event, Outcome, Phase, Session, Turn, host::Recorded};
+use harness_session::{
+    Doubt, Ending, Event, Outcome, Phase, Session, Settings, Turn,
+    host::{HostEvent, Recorded},
+};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -11,6 +15,13 @@ async fn orphan(scene: &Scene) -> (Session, Turn) {
     let session = scene.detach().await;
     let turn = hold(&session).await;
     scene.workers.kill().await;
+    (session, turn)
+}
+
+/// The same, with the answer "found" in the host's history.
+async fn finished_orphan(scene: &Scene) -> (Session, Turn) {
+    let (session, turn) = orphan(scene).await;
+    scene.host.rewrite_history(turn.id(), Recorded::Ended(Box::new(Outcome::completed("found"))));
     (session, turn)
 }
 
@@ -156,6 +167,67 @@ fn a_conversation_whose_history_is_missing_starts_afresh_only_on_a_persons_word(
         session.resolve("it was deleted on purpose").await.unwrap();
         say(&session, "afresh").await;
         assert_eq!(scene.transcript(&session).await, ["@@say afresh"]);
+    });
+}
+
+#[test]
+fn a_word_does_not_give_up_an_answer_over_an_error_that_its_caller_had_not_seen() {
+    play(async |scene| {
+        let (session, turn) = finished_orphan(scene).await;
+        scene.host.fault(Method::Start, Fault::Fail(error(Code::HostMissing)));
+        assert_eq!(refusal(session.resolve("it looks stuck").await), Code::HostMissing);
+        assert_eq!(turn.outcome().await.unwrap().text(), "found");
+    });
+}
+
+#[test]
+fn a_word_for_the_stop_does_not_give_up_the_answer() {
+    play(async |scene| {
+        let (session, turn) = finished_orphan(scene).await;
+        scene.host.weaken_stop(WeakStop::Unseen);
+        assert_eq!(refusal(session.recover().await), Code::ReconciliationRequired);
+        assert_eq!(doubt(&session).await, Doubt::Stop);
+
+        scene.host.fault(Method::History, Fault::Fail(error(Code::Io)));
+        assert_eq!(refusal(session.resolve("nothing runs").await), Code::ReconciliationRequired);
+        assert_eq!(doubt(&session).await, Doubt::Outcome);
+        assert_eq!(turn.outcome().await.unwrap().text(), "found");
+    });
+}
+
+#[test]
+fn a_word_for_a_stop_that_failed_is_never_reported_as_proof() {
+    play(async |scene| {
+        let session = scene.builder().settings(Settings::new().keep(seconds(600)));
+        let session = session.detach(scene.workers.clone()).await.unwrap();
+        say(&session, "done").await;
+        scene.workers.kill().await;
+        scene.host.fault(Method::Stop, Fault::Fail(error(Code::Io)));
+        session.resolve("nothing runs").await.unwrap();
+        assert!(!session.stop().await.unwrap().stopped());
+    });
+}
+
+#[test]
+fn a_recovered_answer_is_not_held_to_a_schema_that_came_later() {
+    play(async |scene| {
+        let (session, turn) = finished_orphan(scene).await;
+        let numbers = Settings::new().output_schema(json!({"type": "number"}));
+        session.recover_with(numbers).await.unwrap();
+        assert_eq!(turn.outcome().await.unwrap().ending, Ending::Completed);
+    });
+}
+
+#[test]
+fn a_turn_that_the_host_began_is_looked_up_too() {
+    play(async |scene| {
+        let (session, own) = (scene.open().await, TurnId::random());
+        say(&session, "saved").await;
+        scene.host.inject(HostEvent::HostTurnBegan(own)).await;
+        scene.host.crash().await;
+        scene.host.wait_for(|call| matches!(call, Call::History(ids) if *ids == [own])).await;
+        let turn = session.current_turn().await.unwrap();
+        assert_eq!((turn.id(), turn.outcome().await.unwrap().ending), (own, Ending::Lost));
     });
 }
 

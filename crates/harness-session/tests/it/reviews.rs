@@ -238,6 +238,19 @@ fn background_work_may_ask_after_its_turn() {
 }
 
 #[test]
+fn a_review_of_background_work_outlives_an_interrupted_turn() {
+    play(async |scene| {
+        let session = scene.open_with(Settings::new().background_work(true)).await;
+        let turn = hold(&session).await;
+        scene.raise(turn.id(), "helper", approval("make")).await;
+        settle().await;
+        session.interrupt(turn.id()).await.unwrap();
+        let review = session.status().await.unwrap().reviews.remove(0);
+        assert!(session.answer(&review, Decision::Accept).await.unwrap().delivered);
+    });
+}
+
+#[test]
 fn a_flood_of_requests_is_declined_past_a_bound() {
     play(async |scene| {
         let session = scene.open().await;

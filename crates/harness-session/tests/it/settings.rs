@@ -85,6 +85,7 @@ fn an_output_schema_holds_until_it_is_cleared() {
         assert!(
             run("@@say seven", Settings::new().output_schema(Value::Null)).await.is_completed()
         );
+        assert!(!run("@@say 7", Settings::new().output_schema(json!(false))).await.is_completed());
     });
 }
 

@@ -99,6 +99,18 @@ fn an_observed_stop_is_no_proof_unless_the_caller_accepts_it() {
 }
 
 #[test]
+fn a_close_that_sees_nothing_keeps_the_handle_for_a_resolve() {
+    play(async |scene| {
+        let session = scene.open().await;
+        scene.host.weaken_stop(WeakStop::Unseen);
+        assert!(!session.close().await.unwrap().stopped());
+        session.resolve("nothing runs").await.unwrap();
+        session.close().await.unwrap();
+        assert_eq!(phase(&session).await, Phase::Closed);
+    });
+}
+
+#[test]
 fn a_result_that_comes_while_the_host_is_being_stopped_stands() {
     play(async |scene| {
         let session = scene.open().await;

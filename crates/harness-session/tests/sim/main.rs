@@ -68,7 +68,8 @@ fn a_close_that_survivors_call_off_strands_no_command() {
         (Cue::AfterMillis(0), Step::Call(0, Call::Close)),
     ];
     for dice in 0..30 {
-        assert_eq!(run(&Schedule { setup, steps: steps.clone(), dice }, false).violation, None);
+        let report = run(&Schedule { setup, steps: steps.clone(), dice }, true);
+        assert_eq!(report.violation, None, "{}", report.trace.join("\n"));
     }
 }
 
