@@ -25,16 +25,31 @@ pub(super) async fn prompt(task: &Task, step: &Step) -> Result<String, Error> {
             cut(&report, share)
         );
     }
-    let mut prompt = step.prompt.clone() + &cut(&reports, MAX_BYTES - PIECE_BYTES - 1024);
+    let mut prompt =
+        step.prompt.clone() + &cut(&as_text(step, reports), MAX_BYTES - PIECE_BYTES - 1024);
     if let Some(last) = task.subtask(&step.id).await? {
         prompt += &match (last.attempt.outcome, closing_words(task, &last.attempt).await?) {
             (Some(Outcome::Failed), Some(why)) => {
-                format!("\n\nAn earlier attempt at this failed. Its changes are still in place.\n{}", cut(&why, PIECE_BYTES))
+                format!("\n\nAn earlier attempt at this failed. Its changes are still in place.\n{}", cut(&as_text(step, why), PIECE_BYTES))
             }
             _ => "\n\nAn earlier attempt at this was cut short. See what it has done, and go on from there.".to_owned(),
         };
     }
     Ok(prompt)
+}
+
+/// Where the host expands `@path` in the prompt, keeps it from doing so in what others wrote.
+fn as_text(step: &Step, text: String) -> String {
+    if !(step.job.options.interpret || step.job.terms.background) {
+        return text;
+    }
+    let escape = |piece: &str| match piece.strip_suffix('@') {
+        Some(before) if !before.ends_with(|last: char| last.is_ascii_graphic()) => {
+            format!("{before}\\@")
+        }
+        _ => piece.to_owned(),
+    };
+    text.split_inclusive('@').map(escape).collect()
 }
 
 /// An attempt's report, or the word of the person who closed it without one.
@@ -50,7 +65,8 @@ async fn report(task: &Task, attempt: &Attempt) -> Result<String, Error> {
 
 /// The text's start and end, with a mark where the middle is left out to fit `limit` bytes.
 pub(super) fn cut(text: &str, limit: usize) -> String {
-    const MARK: &str = "\n[… cut …]\n";
+    // No space follows it, after which an `@` would have a meaning again.
+    const MARK: &str = "\n[… cut …]";
     if text.len() <= limit {
         return text.to_owned();
     }

@@ -5,11 +5,11 @@ use std::{sync::Arc, time::Duration};
 use collab_core::{
     Code, Error,
     task::{
-        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, Runner, Subtask,
-        SubtaskId, Task, TaskId,
+        Attempt, Body, Cancellation, Envelope, Note, Outcome, Party, Recovered, Subtask, SubtaskId,
+        Task, TaskId,
     },
 };
-use harness_session::Session;
+use harness_session::{Ending, Phase, Session};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -60,7 +60,12 @@ impl PlanRunner {
         let mut cancelled = None;
         // The coordinator may close the attempt, or open the next, between any two of these steps.
         loop {
-            let known = known(&task, subtask).await?;
+            let known = known(&task, subtask).await.map_err(|error| match error.code() {
+                Code::UnknownSubtask if terms.is_some() => {
+                    Error::new(Code::NotCancellable, error.message())
+                }
+                _ => error,
+            })?;
             let is_due =
                 terms.is_some_and(|terms| Standing::of(terms, Some(&known)) == Standing::Due);
             let attempt = known.attempt;
@@ -125,7 +130,7 @@ impl PlanRunner {
             ));
         }
         if !attempt.state.is_closed() {
-            if !attempt.lost {
+            if !attempt.lost && !self.has_lost_its_turn(&attempt).await? {
                 return Err(Error::new(
                     Code::AttemptOpen,
                     format!("{} is {}; cancel it first", attempt.id, attempt.state),
@@ -159,38 +164,24 @@ impl PlanRunner {
         task.recover(&attendant.runner, &target).await
     }
 
-    /// Closes the subtask's attempt on a person's word that its processes are gone. Whatever
-    /// of it can still be reached is then stopped, since its claims are released.
-    ///
-    /// It fails with `reconciliation_required`, after closing the attempt, if the agent was seen at
-    /// work and is not proven stopped.
-    pub async fn resolve(
-        &self,
-        task: &TaskId,
-        subtask: &SubtaskId,
-        outcome: Outcome,
-        reason: &str,
-    ) -> Result<(), Error> {
-        let task = self.task(task).await?;
-        let id = latest(&task, subtask).await?.id;
-        let reachable = async {
-            let attendant = Attendant::new(self, &task, &id).await.ok()?;
-            Some((attendant.target().await.ok()?, attendant.runner))
+    /// Recovers a turn that no worker holds, and says whether it was lost. The record does not show
+    /// that while nobody attends to the attempt.
+    async fn has_lost_its_turn(&self, attempt: &Attempt) -> Result<bool, Error> {
+        let Some(session) = attempt.assignee.as_ref().and_then(|party| party.session) else {
+            return Ok(false);
         };
-        let reachable = reachable.await;
-        task.resolve(&id, outcome, reason).await?;
-        let Some((target, runner)) = reachable else { return Ok(()) };
-        let at_work = runner.observe(&target).await.is_ok_and(|seen| seen.state.is_active());
-        let problem = match runner.stop(&target, None).await {
-            Ok(proof) if at_work && !proof.stopped() => proof.report().to_string(),
-            Err(error) if at_work => error.to_string(),
-            // A stop that cannot be proven is what the word was given for.
-            _ => return Ok(()),
-        };
-        let message = format!(
-            "{id} is resolved, but its agent was at work and is not proven stopped: {problem}"
-        );
-        Err(Error::new(Code::ReconciliationRequired, message))
+        let session =
+            Session::attach(Arc::clone(&self.store), session, Arc::clone(&self.launcher)).await?;
+        if session.status().await?.phase != Phase::ReconciliationRequired {
+            return Ok(false);
+        }
+        session.recover().await?;
+        if session.current_turn().await?.outcome().await?.ending == Ending::Lost {
+            return Ok(true);
+        }
+        let message =
+            format!("the turn of {} had ended; run the plan again to settle it", attempt.id);
+        Err(Error::new(Code::AttemptOpen, message))
     }
 
     pub(super) async fn task(&self, id: &TaskId) -> Result<Task, Error> {
@@ -216,7 +207,7 @@ impl PlanRunner {
     }
 }
 
-async fn latest(task: &Task, subtask: &SubtaskId) -> Result<Attempt, Error> {
+pub(super) async fn latest(task: &Task, subtask: &SubtaskId) -> Result<Attempt, Error> {
     Ok(known(task, subtask).await?.attempt)
 }
 

@@ -26,6 +26,7 @@ mod file;
 mod graph;
 mod node;
 mod queue;
+mod resolve;
 mod roster;
 mod runner;
 mod schedule;

@@ -1,6 +1,6 @@
 //! What nodes say of themselves, so that a status can tell why an attempt waits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use collab_core::{
     Error,
@@ -21,7 +21,8 @@ const REASONS_SHOWN: usize = 5;
 pub(super) struct Notice {
     /// Its name for people.
     pub name: String,
-    /// The offers that it cannot take, each with the reason.
+    pub labels: BTreeSet<String>,
+    /// The offers that it has the labels for and cannot take, each with the reason.
     pub refusals: BTreeMap<String, String>,
 }
 
@@ -73,14 +74,16 @@ impl Roster {
     }
 
     /// What an attempt that was offered to nodes waits for, if it waits for a node.
-    pub(super) fn explain(&self, attempt: &Attempt) -> Option<String> {
+    pub(super) fn explain(&self, attempt: &Attempt, labels: &BTreeSet<String>) -> Option<String> {
         if let Some(taker) = &attempt.assignee {
             return (!self.0.contains_key(&taker.agent))
                 .then(|| format!("{} took it, and is away", taker.agent));
         }
         let offer = attempt.id.to_string();
-        let refusal =
-            |node: &Notice| Some(format!("{}: {}", node.name, node.refusals.get(&offer)?));
+        let refusal = |node: &Notice| match labels.difference(&node.labels).next() {
+            Some(label) => Some(format!("{}: it lacks the label {label:?}", node.name)),
+            None => Some(format!("{}: {}", node.name, node.refusals.get(&offer)?)),
+        };
         Some(match self.0.values().map(refusal).collect::<Option<Vec<_>>>() {
             None => "waits for a node with a free slot".to_owned(),
             Some(reasons) if reasons.is_empty() => {

@@ -64,7 +64,6 @@ impl Collab {
     }
 
     /// Sets a variable for every command.
-    #[cfg(feature = "postgres")]
     pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
         self.variables.push((name, value.to_owned()));
         self

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     collab::{Collab, PROGRAM, Running, text},
-    plans::subtask,
+    plans::{row, standing, subtask},
 };
 
 #[tokio::test]
@@ -101,4 +101,37 @@ async fn a_damaged_task_does_not_stop_a_node() {
     let mut node = collab.spawn(&["node"]);
     while node.until("node").await["error"]["code"] != "store_damaged" {}
     collab.run_plan("sound").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_damaged_session_holds_up_only_its_own_subtask() {
+    let collab = Collab::new();
+    let steps = [("a", "@@hold never"), ("b", "@@say hi")]
+        .map(|(id, prompt)| subtask(id, "codex", prompt, "writes = []"));
+    collab.plan("t", &["parallel = 1".to_owned(), steps.concat()]);
+    let run = collab.start_plan("t");
+    collab.sealed.model().wait_for_prompt("@@hold never").await;
+    run.signal_group(Signal::SIGKILL);
+    run.finish().await;
+    let session = text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]);
+    collab.kill_worker(&session).await;
+    let database = rusqlite::Connection::open(&collab.store).unwrap();
+    database
+        .execute(
+            "UPDATE records SET bytes = x'00' WHERE stream = ?",
+            [format!("session/{session}")],
+        )
+        .unwrap();
+
+    let for_people = collab.command(&["task", "run", "t.toml"]).output().await.unwrap();
+    assert_eq!(for_people.status.code(), Some(3));
+    let status = collab.ok(&["task", "status", "t"]).await;
+    assert_eq!(
+        [standing(&status, "a"), standing(&status, "b")],
+        [("unknown", 1, true), ("completed", 1, false)]
+    );
+    assert_eq!(
+        standing(&collab.ok(&["task", "resolve", "t", "a"]).await, "a"),
+        ("cancelled", 1, false)
+    );
 }

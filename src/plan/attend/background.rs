@@ -21,7 +21,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(in crate::plan) fn runner(job: &Job) -> Result<BackgroundRunner, Error> {
-    let profile = hosts::new(&job.terms.host, &job.options)?.profile()?;
+    // Only a launch needs the declared variables. Whoever lacks one can still stop the agent.
+    let mut options = job.options.clone();
+    options.env.retain(|name| std::env::var_os(name).is_some());
+    let profile = hosts::new(&job.terms.host, &options)?.profile()?;
     Ok(BackgroundRunner::new(Claude::from_profile(&profile)))
 }
 
@@ -36,6 +39,8 @@ pub(super) async fn launch(attendant: &Attendant) -> Result<(), Error> {
         (runner(&attendant.assignment.job)?, format!("collab-{}", attendant.attempt.assignment));
     let mut trouble = "its launch was cut short".to_owned();
     if Progress::of(&binding)?.unlaunched {
+        // Refuses a declared variable that is not set.
+        hosts::new(&terms.host, options)?;
         let prompt = options.prompt(attendant.assignment.prompt(&attendant.task).await?);
         // The time limit is kept by `follow`.
         let settings = options.settings(&terms.host).await?.time_limit(Duration::ZERO);

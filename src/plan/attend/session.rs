@@ -25,6 +25,10 @@ pub(super) async fn follow(attendant: &Attendant) -> Result<TurnEnd, Error> {
         Session::attach(Arc::clone(&plans.store), id, Arc::clone(&plans.launcher)).await?;
     let mut turn = match session.staged_turn().await {
         Ok(turn) => turn,
+        Err(error) if error.code() == Code::SessionClosed => {
+            let why = "The session was stopped before its turn.".to_owned();
+            return Ok(TurnEnd::Judged(Outcome::Cancelled.into(), why));
+        }
         Err(error) if is_refusal(&error) => {
             return Ok(TurnEnd::Judged(
                 Outcome::Failed.into(),

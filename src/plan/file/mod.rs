@@ -18,7 +18,7 @@ use super::{
 };
 use crate::options::read_text;
 
-const PARALLEL: NonZeroUsize = NonZeroUsize::new(4).unwrap();
+const PARALLEL: usize = 4;
 
 /// A plan that has passed its checks.
 #[derive(Debug, Clone)]
@@ -114,6 +114,8 @@ fn read<'a>(text: &'a str, folder: &Path) -> Result<(Plan, Vec<Table<'a>>), Faul
     })?;
     let mut top = Table::new(0, document.into_inner())?;
     let (id, parallel) = (top.take("id")?, top.take("parallel")?.unwrap_or(PARALLEL));
+    let parallel = NonZeroUsize::new(parallel)
+        .ok_or_else(|| top.fault("parallel", "parallel must be at least 1"))?;
     let mut tables = top.take_tables("subtask")?;
     top.finish()?;
     let id = id.ok_or_else(|| top.fault("id", "the plan has no id"))?;

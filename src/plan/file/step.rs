@@ -101,6 +101,12 @@ fn check_keys(table: &Table<'_>, Job { terms, options }: &Job) -> Result<(), Fau
     if terms.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
         return Err(table.fault("check", "the check is empty, and would accept anything"));
     }
+    if terms.rate_limit_wait().is_zero() {
+        return Err(table.fault(
+            "rate-limit-wait",
+            "with no wait, a rate limit would start attempts without pause",
+        ));
+    }
     if terms.background { check_background(table, terms, options) } else { Ok(()) }
 }
 

@@ -58,7 +58,7 @@ impl PlanRunner {
                 graph.needs[place].iter().find(|&&needed| standings[needed] != Standing::Completed);
             match (standings[place], subtask, blockers[place], awaited) {
                 (Standing::Open, Some(subtask), ..) => {
-                    reading.open(&subtask.attempt, &mut status).await?
+                    reading.open(step, &subtask.attempt, &mut status).await?
                 }
                 (Standing::GivenUp, Some(subtask), ..) => {
                     status.note = closing_words(&task, &subtask.attempt).await?
@@ -93,7 +93,12 @@ impl PlanRunner {
 }
 
 impl Reading<'_> {
-    async fn open(&self, attempt: &Attempt, status: &mut SubtaskStatus) -> Result<(), Error> {
+    async fn open(
+        &self,
+        step: &Step,
+        attempt: &Attempt,
+        status: &mut SubtaskStatus,
+    ) -> Result<(), Error> {
         if attempt.lost {
             status.note = match self.words(message_id(attempt, LOST)).await? {
                 None => self.words(message_id(attempt, SILENT)).await?,
@@ -104,13 +109,19 @@ impl Reading<'_> {
         if let Some(question) = attempt.questions.first() {
             status.note = self.words(question.id).await?;
         }
-        if attempt.unaddressed {
+        if let Some(labels) = &step.job.terms.on {
             let roster = self.roster.get_or_try_init(|| Roster::read(&*self.plans.store)).await?;
-            status.note = roster.explain(attempt).or(status.note.take());
+            status.note = roster.explain(attempt, labels).or(status.note.take());
         }
         // The record lags behind the session while nobody attends to the attempt.
         if let Some(session) = status.session {
-            let session = Catalog::new(Arc::clone(&self.plans.store)).status(session).await?;
+            let session = match Catalog::new(Arc::clone(&self.plans.store)).status(session).await {
+                Err(error) if error.code() == Code::StoreDamaged => {
+                    (status.state, status.note) = (SubtaskState::Unknown, Some(error.to_string()));
+                    return Ok(());
+                }
+                session => session?,
+            };
             match session.phase {
                 Phase::Waiting => {
                     (status.state, status.reviews) = (SubtaskState::NeedsInput, session.reviews)
@@ -146,7 +157,7 @@ impl Reading<'_> {
             && let Ok(claims) = step.job.terms.claims().await
             && let Some(holder) = self.task.board().conflict(&claims).await?
  // It may have been assigned since the record was read.
- && (&holder.task, &holder.subtask) != (self.task.id(), &step.id)
+            && (&holder.task, &holder.subtask) != (self.task.id(), &step.id)
         {
             return Ok(Some(format!("waits for a claim of {holder}")));
         }

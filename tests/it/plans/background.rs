@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{asking, row, standing};
-use crate::collab::{Collab, text};
+use crate::collab::{Collab, Running, text};
 
 const BACKGROUND: &str = "background = true\nproof = 'observed'\npermission-mode = 'acceptEdits'";
 
@@ -21,7 +21,7 @@ impl Drop for Daemon<'_> {
 
 #[tokio::test]
 async fn a_background_session_is_adopted_checked_and_cancelled() {
-    let collab = Collab::new();
+    let collab = Collab::new().with("DECLARED", "1");
     let (sealed, _daemon) = (&collab.sealed, Daemon(&collab));
     collab.plan("untrusted", &[asking("a", "claude", "@@say never", BACKGROUND)]);
     let refused = collab.run_plan("untrusted").await;
@@ -38,7 +38,12 @@ async fn a_background_session_is_adopted_checked_and_cancelled() {
         "t",
         &[
             asking("a", "claude", "@@hold gate", &format!("{BACKGROUND}\ncheck = 'touch checked'")),
-            asking("b", "claude", "@@hold never", &format!("{BACKGROUND}\nafter = 'a'")),
+            asking(
+                "b",
+                "claude",
+                "@@hold never",
+                &format!("{BACKGROUND}\nafter = 'a'\nenv = 'DECLARED'"),
+            ),
         ],
     );
     let first = collab.start_plan("t");
@@ -54,10 +59,18 @@ async fn a_background_session_is_adopted_checked_and_cancelled() {
     sealed.model().wait_for_prompt("@@hold never").await;
     assert!(collab.file("checked").exists());
     assert!(collab.prompts("@@hold never")[0].contains("holding released"));
-    assert_eq!(
-        standing(&collab.ok(&["task", "cancel", "t", "b"]).await, "b"),
-        ("cancelled", 1, false)
-    );
+    let mut cancel = collab.command(&["--json", "task", "cancel", "t", "b"]);
+    let cancelled = Running::start(cancel.env_remove("DECLARED")).finish().await;
+    assert_eq!(standing(cancelled.exits(0), "b"), ("cancelled", 1, false));
     assert_eq!(standing(second.finish().await.exits(1), "a"), ("completed", 1, false));
     assert_eq!(sealed.model().times_prompted("@@hold gate"), 1);
+
+    collab.plan("unseen", &[asking("a", "claude", "@@hold unseen", BACKGROUND)]);
+    let run = collab.start_plan("unseen");
+    sealed.model().wait_for_prompt("@@hold unseen").await;
+    run.signal_group(Signal::SIGKILL);
+    run.finish().await;
+    let mut resolve = collab.command(&["--json", "task", "resolve", "unseen", "a"]);
+    let resolved = Running::start(resolve.env("PATH", "")).finish().await;
+    assert!(resolved.refused(3, "reconciliation_required").contains("may still work"));
 }

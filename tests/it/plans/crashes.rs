@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{in_order, row, standing, subtask};
-use crate::collab::{Collab, Running, on_both_hosts, text};
+use crate::collab::{Collab, Running, on_both_hosts, signal, text};
 
 on_both_hosts!(a_lost_turn_is_unknown_until_it_is_retried);
 
@@ -145,6 +145,60 @@ async fn a_lost_turn_is_unknown_until_it_is_retried(host: &str) {
     assert_eq!(standing(collab.run_plan("t").await.exits(0), "a"), ("completed", 2, false));
     in_order(&collab.story("t").await, &["LOST a", "CANCELLED a", "RETRY a", "ASSIGN a"]);
     collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn a_turn_that_was_lost_with_its_coordinator_can_be_retried_at_once() {
+    let collab = Collab::new();
+    collab.plan("t", &[subtask("a", "codex", "@@hold gate", "")]);
+    let run = collab.start_plan("t");
+    collab.sealed.model().wait_for_prompt("@@hold gate").await;
+    kill(run).await;
+    collab
+        .kill_worker(&text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]))
+        .await;
+    assert_eq!(standing(&collab.ok(&["task", "status", "t"]).await, "a"), ("unknown", 1, true));
+
+    collab.sealed.model().release("gate");
+    collab.ok(&["task", "retry", "t", "a"]).await;
+    assert_eq!(standing(collab.run_plan("t").await.exits(0), "a"), ("completed", 2, false));
+}
+
+#[tokio::test]
+async fn a_node_goes_on_with_an_attempt_whose_session_a_person_has_recovered() {
+    let collab = Collab::new().with("COLLAB_LEASE", "6s").with("DECLARED", "1");
+    collab.plan(
+        "t",
+        &[subtask(
+            "a",
+            "claude",
+            "@@hold gate",
+            "on = []\nenv = 'DECLARED'\ncheck = 'touch checked'",
+        )],
+    );
+    let earlier = [collab.spawn(&["node"]), collab.start_plan("t")];
+    collab.sealed.model().wait_for_prompt("@@hold gate").await;
+    for process in earlier {
+        kill(process).await;
+    }
+    let session = text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]);
+    let status = collab.ok(&["status", &session]).await;
+    signal(status["worker_pid"].as_i64().unwrap() as i32, Signal::SIGSTOP);
+    collab.sealed.model().release("gate");
+    let inspect = ["inspect", "--host", "claude", status["native_id"].as_str().unwrap()];
+    let transcript = text(&collab.ok(&inspect).await["path"]);
+    eventually("the host has saved its answer", || {
+        collab.read(&transcript).contains("holding released")
+    })
+    .await;
+    collab.kill_worker(&session).await;
+
+    let mut node = Running::start(collab.command(&["--json", "node"]).env_remove("DECLARED"));
+    while node.until("node").await["event"] != "done" {}
+    assert_eq!(collab.ok(&["task", "recover", "t", "a"]).await["text"], "holding released");
+    while node.until("node").await["event"] != "done" {}
+    assert!(collab.file("checked").exists());
+    assert_eq!(standing(collab.run_plan("t").await.exits(0), "a"), ("completed", 1, false));
 }
 
 #[tokio::test]

@@ -227,3 +227,17 @@ async fn a_question_is_an_ask_even_when_all_is_approved() {
     run.finish().await.exits(0);
     in_order(&collab.story("t").await, &["ASK a", "ANSWER a", "REPORT a"]);
 }
+
+#[tokio::test]
+async fn a_report_attaches_no_file_to_an_interpreted_prompt() {
+    let collab = Collab::new();
+    for name in ["asked", "smuggled"] {
+        std::fs::write(collab.file(name), format!("content of {name}")).unwrap();
+    }
+    let interpreted = subtask("b", "claude", "Read @asked", "after = 'a'\ninterpret = true");
+    collab.plan("t", &[subtask("a", "codex", "@@say see @smuggled", ""), interpreted]);
+    collab.run_plan("t").await.exits(0);
+    let sent = collab.sealed.model().requests().last().unwrap().body().unwrap().to_string();
+    assert!(sent.contains("content of asked") && sent.contains("@smuggled"));
+    assert!(!sent.contains("content of smuggled"));
+}

@@ -1,11 +1,16 @@
 //! A person's cancel, retry and resolve.
 
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
+
 use collab_testkit::eventually;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{in_order, row, standing, subtask};
-use crate::collab::{Collab, on_both_hosts, text};
+use crate::collab::{Collab, PROGRAM, on_both_hosts, text};
 
 on_both_hosts!(a_cancel_stops_the_tree_and_is_not_retried);
 
@@ -25,7 +30,7 @@ async fn a_cancel_stops_the_tree_and_is_not_retried(host: &str) {
         collab
             .json(&["task", "cancel", "t", "child"])
             .await
-            .refused(2, "unknown_subtask")
+            .refused(2, "not_cancellable")
             .contains("pending")
     );
 
@@ -155,8 +160,68 @@ async fn a_session_is_not_removed_from_under_its_open_attempt() {
     let session = text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]);
     assert!(collab.json(&["rm", &session]).await.refused(2, "attempt_open").contains("t/a"));
 
-    std::fs::write(collab.file("go"), "").unwrap();
+    fs::write(collab.file("go"), "").unwrap();
     run.finish().await.exits(0);
     collab.ok(&["rm", &session]).await;
     assert_eq!(collab.ok(&["task", "status", "t"]).await["state"], "completed");
+}
+
+#[tokio::test]
+async fn neither_an_agent_nor_its_check_can_vouch_for_the_work() {
+    let collab = Collab::new();
+    let script = format!(
+        "'{PROGRAM}' --json --store '{}' task resolve t a --outcome completed > $1",
+        collab.store
+    );
+    fs::write(collab.file("vouch.sh"), script).unwrap();
+    collab.plan(
+        "t",
+        &[subtask("a", "codex", "@@run sh vouch.sh agent", "check = 'sh vouch.sh check'")],
+    );
+    assert_eq!(standing(collab.run_plan("t").await.exits(1), "a"), ("failed", 1, false));
+    for who in ["agent", "check"] {
+        assert!(collab.read(who).contains("inside_session"), "{who}: {}", collab.read(who));
+    }
+}
+
+#[tokio::test]
+async fn a_stop_while_the_host_starts_is_not_retried() {
+    let collab = Collab::new();
+    let slow = "#!/bin/sh\ntouch begun\nuntil [ -e go ]; do sleep 0.05; done\nexec codex \"$@\"\n";
+    fs::write(collab.file("slow"), slow).unwrap();
+    fs::set_permissions(collab.file("slow"), fs::Permissions::from_mode(0o755)).unwrap();
+    collab.plan("t", &[subtask("a", "codex", "@@say never", "host-bin = './slow'\nretries = 1")]);
+    let run = collab.start_plan("t");
+    eventually("the host starts", || collab.file("begun").exists()).await;
+    let session = text(&row(&collab.ok(&["task", "status", "t"]).await, "a")["session"]);
+    collab.ok(&["stop", &session]).await;
+    fs::write(collab.file("go"), "").unwrap();
+    assert_eq!(standing(run.finish().await.exits(1), "a"), ("cancelled", 1, false));
+    assert!(collab.sealed.model().requests().is_empty());
+}
+
+#[tokio::test]
+async fn an_agent_is_cancelled_whatever_has_become_of_its_folder() {
+    let collab = Collab::new();
+    let folders = ["linked", "moved"];
+    folders.iter().for_each(|name| fs::create_dir(collab.file(name)).unwrap());
+    let held = |name: &str| format!("@@hold {name}");
+    collab.plan(
+        "t",
+        &folders.map(|name| subtask(name, "codex", &held(name), &format!("cwd = '{name}'"))),
+    );
+    let run = collab.start_plan("t");
+    for name in folders {
+        collab.sealed.model().wait_for_prompt(&held(name)).await;
+        fs::rename(collab.file(name), collab.file(&format!("{name}-away"))).unwrap();
+    }
+    symlink("linked-away", collab.file("linked")).unwrap();
+    for name in folders {
+        assert_eq!(
+            standing(&collab.ok(&["task", "cancel", "t", name]).await, name),
+            ("cancelled", 1, false)
+        );
+    }
+    run.finish().await.exits(1);
+    collab.no_process_is_left().await;
 }

@@ -61,8 +61,8 @@ impl Task {
         same(Code::RunnerMismatch, "runner", &runner.name(), &bound.runner.as_str())?;
         same(Code::ConversationMismatch, "conversation", &named.conversation, &bound.conversation)?;
         same(Code::RunMismatch, "run", &named.run, &bound.run)?;
-        // Whoever took an offer may be on another machine, where the path has other links.
-        if !(attempt.unaddressed && named.directory == bound.directory) {
+        // The recorded path may have other links by now, or on this machine. Its agent must stay in reach.
+        if named.directory != bound.directory {
             let directory = real_path(&named.directory).await?;
             same(Code::DirectoryMismatch, "real directory", &directory, &bound.directory)?;
         }

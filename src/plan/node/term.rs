@@ -1,11 +1,9 @@
-//! Taking the attempts that plans offer to nodes.
+//! A node's work under one lease.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     convert::Infallible,
-    num::NonZeroUsize,
     sync::Arc,
-    time::Duration,
 };
 
 use collab_core::{
@@ -13,15 +11,15 @@ use collab_core::{
     store::Commit,
     task::{AttemptId, Binding, Board, Envelope, OpenAttempt, Party, Task, TaskId},
 };
-use harness_session::{SessionRunner, Tenure};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use harness_session::{Catalog, Phase, SessionRunner, Tenure};
+use serde::Deserialize;
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
-use super::{
+use super::{Node, NodeEvent, is_outage};
+use crate::plan::{
     PlanRunner, allow,
     assign::{Placement, stage},
     attempt_runner::Progress,
@@ -30,135 +28,24 @@ use super::{
     to_json,
 };
 
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
-
-/// This machine's share in the plans of a store. A machine has one at a time.
-///
-/// Dropping the future of [`serve`](Self::serve) leaves its agents running. The machine's next
-/// node adopts them.
-#[derive(Debug, Clone)]
-pub struct Node {
-    plans: PlanRunner,
-    slots: NonZeroUsize,
-    labels: BTreeSet<String>,
-    name: Option<String>,
-}
-
-/// What a node has done.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
-#[serde(tag = "event", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum NodeEvent {
-    /// It holds its lease, and takes attempts.
-    Ready,
-    /// It attends to an attempt that it has taken, now or earlier.
-    #[non_exhaustive]
-    Attending {
-        /// The attempt.
-        attempt: AttemptId,
-        /// Its session.
-        session: Option<SessionId>,
-    },
-    /// It has done its part in an attempt.
-    #[non_exhaustive]
-    Done {
-        /// The attempt.
-        attempt: AttemptId,
-    },
-    /// It cannot attend to an attempt, nor say so in its record. It goes on with the others.
-    #[non_exhaustive]
-    Failed {
-        /// The attempt.
-        attempt: AttemptId,
-        /// The cause.
-        error: Error,
-    },
-    /// It has lost the store or its lease, and is trying again.
-    #[non_exhaustive]
-    Away {
-        /// The cause.
-        error: Error,
-    },
-}
-
-/// A node's work under one lease.
-struct Term<'a> {
+pub(super) struct Term<'a> {
     node: &'a Node,
     tasks: HashMap<TaskId, Task>,
-    attendants: JoinSet<(AttemptId, Result<(), Error>)>,
+    attendants: JoinSet<(AttemptId, Option<SessionId>, Result<(), Error>)>,
     /// Open attempts that have or had an attendant.
     attended: BTreeSet<AttemptId>,
+    /// Those of them whose session was not at rest when their attendant left.
+    stalled: BTreeMap<AttemptId, SessionId>,
     refusals: BTreeMap<AttemptId, String>,
 }
 
-impl Node {
-    /// A node that attends to at most `slots` attempts at a time, through this runner's store and workers.
-    pub fn new(plans: PlanRunner, slots: NonZeroUsize) -> Self {
-        Self { plans, slots, labels: BTreeSet::new(), name: None }
-    }
-
-    /// Adds a label. The node takes a subtask only if it carries all the labels of its `on`.
-    #[must_use]
-    pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.labels.insert(label.into());
-        self
-    }
-
-    /// Sets what a status calls it. The default is its machine's id.
-    #[must_use]
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
-
-    /// Takes attempts and sees them through. It rides out any outage of the store, and returns
-    /// only an error that waiting cannot mend, such as `lease_held` for a second node on a machine.
-    pub async fn serve(
-        &self,
-        mut notify: impl FnMut(NodeEvent) + Send,
-    ) -> Result<Infallible, Error> {
-        let (store, name) = (&self.plans.store, own_stream());
-        let mut tenure =
-            Tenure::acquire(store, &name, self.plans.lease_time).await.map_err(|error| match error
-                .code()
-            {
-                Code::LeaseHeld => {
-                    Error::new(Code::LeaseHeld, "this machine already has a node for this store")
-                }
-                _ => error,
-            });
-        let mut has_served = false;
-        loop {
-            let error = match tenure {
-                Ok(tenure) => {
-                    has_served = true;
-                    tokio::select! {
-                        Err(error) = Term::new(self).serve(&tenure, &mut notify) => error,
-                        error = tenure.lost() => error,
-                    }
-                }
-                Err(error) => error,
-            };
-            if !(has_served && is_outage(&error)) {
-                return Err(error);
-            }
-            notify(NodeEvent::Away { error });
-            sleep(RECONNECT_PAUSE).await;
-            tenure = Tenure::acquire(store, &name, self.plans.lease_time).await;
-        }
-    }
-}
-
-fn is_outage(error: &Error) -> bool {
-    matches!(error.code(), Code::StoreUnavailable | Code::CommitUnknown | Code::LeaseLost)
-}
-
 impl<'a> Term<'a> {
-    fn new(node: &'a Node) -> Self {
-        let (tasks, attended, refusals) = Default::default();
-        Self { node, tasks, attendants: JoinSet::new(), attended, refusals }
+    pub(super) fn new(node: &'a Node) -> Self {
+        let (tasks, attended, stalled, refusals) = Default::default();
+        Self { node, tasks, attendants: JoinSet::new(), attended, stalled, refusals }
     }
 
-    async fn serve(
+    pub(super) async fn serve(
         mut self,
         tenure: &Tenure,
         notify: &mut (impl FnMut(NodeEvent) + Send),
@@ -178,20 +65,40 @@ impl<'a> Term<'a> {
             tokio::select! {
                 changed = board.changed(openings.position) => changed.map(drop)?,
                 Some(joined) = self.attendants.join_next() => {
-                    let (attempt, result) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                    let (attempt, session, result) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                    if let Some(session) = session && self.is_stalled(session).await {
+                        self.stalled.insert(attempt.clone(), session);
+                    }
                     match result {
                         Ok(()) => notify(NodeEvent::Done { attempt }),
                         Err(error) if is_outage(&error) => return Err(error),
                         Err(error) => notify(NodeEvent::Failed { attempt, error }),
                     }
                 }
-                // A folder or a host that was missing may be there by now.
-                () = sleep_until(second_look), if !self.refusals.is_empty() && self.has_room() => {
-                    self.refusals.clear();
+                () = sleep_until(second_look), if !(self.refusals.is_empty() && self.stalled.is_empty()) => {
+                    self.forget_what_may_be_mended().await;
                     second_look = Instant::now() + plans.lease_time / 3;
                 }
             }
         }
+    }
+
+    /// A folder or a host that was missing may be there by now, and a session may have been recovered.
+    async fn forget_what_may_be_mended(&mut self) {
+        if self.has_room() {
+            self.refusals.clear();
+        }
+        for (attempt, session) in self.stalled.clone() {
+            if !self.is_stalled(session).await {
+                self.stalled.remove(&attempt);
+                self.attended.remove(&attempt);
+            }
+        }
+    }
+
+    async fn is_stalled(&self, session: SessionId) -> bool {
+        let status = Catalog::new(Arc::clone(&self.node.plans.store)).status(session).await;
+        !status.is_ok_and(|status| status.phase == Phase::Disconnected)
     }
 
     async fn look_over(
@@ -204,6 +111,7 @@ impl<'a> Term<'a> {
             open.binary_search_by(|attempt| attempt.id.cmp(id)).ok().map(|index| &open[index])
         };
         self.attended.retain(|id| find(id).is_some());
+        self.stalled.retain(|id, _| find(id).is_some());
         self.refusals.retain(|id, _| find(id).is_some_and(|attempt| attempt.assignee.is_none()));
         self.tasks.retain(|task, _| open.iter().any(|attempt| attempt.id.task == *task));
 
@@ -219,9 +127,10 @@ impl<'a> Term<'a> {
         {
             // Offers of other coordinators are for other takers.
             let Ok(Placement { labels }) = Placement::deserialize(placement) else { continue };
-            if let Some(label) = labels.difference(&self.node.labels).next() {
-                self.refusals.insert(id.clone(), format!("it lacks the label {label:?}"));
-            } else if self.has_room() && !self.refusals.contains_key(id) {
+            if labels.is_subset(&self.node.labels)
+                && self.has_room()
+                && !self.refusals.contains_key(id)
+            {
                 match self.take(id, tenure).await {
                     Ok(session) => self.attend(id, session, notify).await,
                     Err(error) if is_outage(&error) => return Err(error),
@@ -273,7 +182,7 @@ impl<'a> Term<'a> {
             notify(NodeEvent::Attending { attempt: id.clone(), session });
             self.attendants.spawn(async move {
                 let attended = async { see_through(&plans, &task?, &id).await }.await;
-                (id, allow(Code::AttemptClosed, attended))
+                (id, session, allow(Code::AttemptClosed, attended))
             });
         }
     }
@@ -294,6 +203,7 @@ impl<'a> Term<'a> {
         let name = self.node.name.clone().unwrap_or_else(|| own_stream().to_string());
         Notice {
             name,
+            labels: self.node.labels.clone(),
             refusals: self.refusals.iter().map(|(id, why)| (id.to_string(), why.clone())).collect(),
         }
     }
