@@ -11,6 +11,11 @@ use crate::output::{self, CHUNK};
 use crate::pace::Pace;
 use crate::supervisor::{Status, leader_exit};
 
+/// A line past this length gets all its room at once, since growing step by step leaves holes in the
+/// heap. Pages that it never touches cost nothing.
+const LONG_LINE: usize = 1024 * 1024;
+const LONG_LINE_ROOM: usize = 64 * 1024 * 1024;
+
 /// Why a line could not be had.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -132,6 +137,9 @@ impl Splitter {
                 (self.line, self.skipping) = (Vec::new(), end.is_none());
                 return Some(Err(LineError::TooLong { limit: self.limit }));
             } else {
+                if self.line.len() > LONG_LINE {
+                    self.line.reserve(LONG_LINE_ROOM.saturating_sub(self.line.len()));
+                }
                 self.line.extend_from_slice(piece);
                 if end.is_some() {
                     return Some(Ok(mem::take(&mut self.line)));

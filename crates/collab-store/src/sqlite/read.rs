@@ -84,7 +84,9 @@ fn record(db: &Connection, row: &Row<'_>) -> Result<Record, Fault> {
     let bytes = match row.get_ref(4)? {
         ValueRef::Integer(rowid) => {
             let blob = db.blob_open(MAIN_DB, "records", "bytes", rowid, true)?;
-            let mut bytes = vec![0; blob.len()];
+            // glibc may keep a freed buffer below 32 MiB, and pages that stay untouched cost nothing.
+            let mut bytes = vec![0; blob.len().next_power_of_two()];
+            bytes.truncate(blob.len());
             blob.read_at_exact(&mut bytes, 0)?;
             bytes
         }

@@ -33,8 +33,9 @@ struct Stored<R> {
 impl Record {
     pub(crate) fn encode(&self, session: SessionId, at: Timestamp) -> Result<Vec<u8>, StoreError> {
         // A buffer that outgrew a long text would be copied, for the sake of the few bytes after it.
+        // Rounding up costs no page, and takes a long one to a size that glibc gives back when freed.
         let text = if let Self::Event(event) = self { event.text_len() } else { 0 };
-        let mut bytes = Vec::with_capacity(text + text / 8 + 512);
+        let mut bytes = Vec::with_capacity((text + text / 8 + 512).next_power_of_two());
         serde_json::to_writer(&mut bytes, &Stored { session, at, record: self }).map_err(
             |error| StoreError::Unavailable(format!("a record cannot be stored: {error}")),
         )?;
