@@ -9,7 +9,7 @@ use collab_core::{
         Task, TaskId,
     },
 };
-use harness_session::{Ending, Phase, Session};
+use harness_session::{Ending, Event, Phase, Session};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -164,24 +164,34 @@ impl PlanRunner {
         task.recover(&attendant.runner, &target).await
     }
 
-    /// Recovers a turn that no worker holds, and says whether it was lost. The record does not show
-    /// that while nobody attends to the attempt.
+    /// Whether the attempt's session has lost its turn, after a recovery if it needs one. The record
+    /// does not show that while nobody attends to the attempt.
     async fn has_lost_its_turn(&self, attempt: &Attempt) -> Result<bool, Error> {
         let Some(session) = attempt.assignee.as_ref().and_then(|party| party.session) else {
             return Ok(false);
         };
         let session =
             Session::attach(Arc::clone(&self.store), session, Arc::clone(&self.launcher)).await?;
-        if session.status().await?.phase != Phase::ReconciliationRequired {
-            return Ok(false);
+        if session.status().await?.phase == Phase::ReconciliationRequired {
+            session.recover().await?;
         }
-        session.recover().await?;
-        if session.current_turn().await?.outcome().await?.ending == Ending::Lost {
-            return Ok(true);
+        let mut events = session.events(0);
+        while let Some(entry) = events.next().await? {
+            match entry.event {
+                Event::TurnEnded { outcome, .. } if outcome.ending == Ending::Lost => {
+                    return Ok(true);
+                }
+                Event::TurnEnded { .. } => {
+                    let message = format!(
+                        "the turn of {} has ended; a run of the plan checks and settles it",
+                        attempt.id
+                    );
+                    return Err(Error::new(Code::AttemptOpen, message));
+                }
+                _ => {}
+            }
         }
-        let message =
-            format!("the turn of {} had ended; run the plan again to settle it", attempt.id);
-        Err(Error::new(Code::AttemptOpen, message))
+        Ok(false)
     }
 
     pub(super) async fn task(&self, id: &TaskId) -> Result<Task, Error> {

@@ -216,6 +216,10 @@ async fn a_fork_and_an_adopted_conversation_have_the_history(host: &str) {
         model.wait_for_prompt("@@say fork").await.directives(),
         ["@@say shared", "@@say fork"]
     );
+    assert_eq!(
+        collab.ok(&["status", &text(&fork["session"])]).await["native_id"],
+        fork["native_id"]
+    );
 
     let native_id = text(&collab.ok(&["status", &parent]).await["native_id"]);
     let found = collab.ok(&["inspect", "--host", host, &native_id]).await;

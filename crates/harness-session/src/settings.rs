@@ -196,7 +196,8 @@ impl Settings {
         self
     }
 
-    /// Keeps a worker and its host warm this long after a turn. The default is zero.
+    /// Keeps a worker and its host warm this long after a prompt's turn. The default is zero. Work
+    /// that the host has begun by itself is then interrupted.
     pub fn keep(mut self, idle: Duration) -> Self {
         self.keep_ms = Some(millis(idle));
         self

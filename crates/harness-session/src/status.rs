@@ -48,7 +48,8 @@ pub struct Status {
     pub turn: Option<TurnId>,
     /// What recovery could not prove.
     pub unproven: Option<Unproven>,
-    /// The report on its latest process tree, once that has been stopped.
+    /// The report on its processes, once they have been stopped. If more than one host has run since
+    /// the last prompt, a weaker report stands over a later proof.
     pub last_stop: Option<StopReport>,
     /// The real working directory.
     pub cwd: PathBuf,
@@ -81,6 +82,7 @@ impl Status {
             Some(_) if state.connected => Phase::Idle,
             Some(_) => Phase::Disconnected,
         };
+        let last_stop = state.known_stop().cloned();
         Ok(Self {
             session,
             host: state.profile.host.clone(),
@@ -90,7 +92,7 @@ impl Status {
             worker_pid: holder.map(|process| process.pid()),
             turn: state.turns.first().map(|open| open.mark.turn),
             unproven: state.unproven,
-            last_stop: state.last_stop,
+            last_stop,
             cwd: state.cwd,
             machine: state.machine,
             profile: state.profile,

@@ -31,10 +31,16 @@ struct ClaudeConnection {
 }
 
 pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Error> {
-    let Launch { cwd, start, settings, .. } = launch;
+    let Launch { cwd, start, settings, unused_id, .. } = launch;
     let home = claude.files()?;
     let mut command = claude.streaming(&cwd, &settings)?;
     let (mut id, mut fork_point) = (ConversationId::random(), None);
+    // The host refuses an id that has a file, whatever is in it.
+    if let Some(unused) = unused_id.and_then(|id| id.parse().ok())
+        && !home.has_transcript(unused).await?
+    {
+        id = unused;
+    }
     match start {
         Start::New => {
             command.arg(format!("--session-id={id}"));

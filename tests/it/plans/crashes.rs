@@ -85,6 +85,13 @@ async fn a_successor_adopts_what_runs_and_collects_what_finished() {
     let status = collab.ok(&["task", "status", "t"]).await;
     collab.ok(&["wait", &text(&row(&status, "early")["session"])]).await;
     assert_eq!(collab.ok(&["task", "recover", "t", "early"]).await["text"], "holding released");
+    assert!(
+        collab
+            .json(&["task", "retry", "t", "early"])
+            .await
+            .refused(2, "attempt_open")
+            .contains("has ended")
+    );
     collab.json(&["task", "recover", "t", "late"]).await.refused(3, "no_result");
     assert!(
         standing(&collab.ok(&["task", "status", "t"]).await, "early").2,

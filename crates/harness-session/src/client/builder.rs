@@ -337,7 +337,15 @@ impl SessionBuilder {
             Source::Adopt(native_id) => (Start::Resume(native_id.clone()), None, Settings::new()),
             Source::Fork(parent) => {
                 support::require(&*self.host, Feature::Fork)?;
+                let holder = Tenure::holder(&*self.store, &journal::stream(*parent)).await?;
                 let parent = journal::load(&*self.store, *parent).await?.state;
+                if parent.has_open_work() && (holder.is_none() || parent.unproven.is_some()) {
+                    let message = format!(
+                        "session {} has a turn unaccounted for; recover it first",
+                        parent.session
+                    );
+                    return Err(Error::new(Code::ReconciliationRequired, message));
+                }
                 parent.profile.check_successor(&profile)?;
                 (fork_of(&parent)?, Some(parent.cwd), parent.settings)
             }

@@ -203,7 +203,8 @@ impl Session {
     }
 
     /// Waits for the stop with which a worker follows a turn, and returns its proof. Returns none if
-    /// the host stays: it is kept warm, an embedding program holds it, or it has more work.
+    /// the host stays: it is kept warm, an embedding program holds it, or it has another prompt or a steer
+    /// to work on.
     pub async fn wound_down(&self) -> Result<Option<StopReport>, Error> {
         loop {
             let state = self.state().await?;
@@ -212,10 +213,12 @@ impl Session {
             }
             if state.tree.is_none() {
                 self.let_worker_exit().await?;
-                return Ok(state.last_stop);
+                return Ok(state.known_stop().cloned());
             }
-            let has_work = state.has_open_work() || !state.reviews.is_empty();
-            if has_work || !state.held_by_worker || !state.settings.get_keep().is_zero() {
+            if state.has_asked_work()
+                || !state.held_by_worker
+                || !state.settings.get_keep().is_zero()
+            {
                 return Ok(None);
             }
             self.attend_or_recover(&mut self.events(state.seq).reader).await?;

@@ -208,12 +208,15 @@ pub struct Launch {
     pub start: Start,
     /// The options.
     pub settings: HostSettings,
+    /// The id that this new or forked conversation had at an earlier start, which sent no prompt and
+    /// saved nothing. Callers may know it, so use it again if the host lets its client choose.
+    pub unused_id: Option<String>,
 }
 
 impl Launch {
     /// A launch with all its parts.
     pub fn new(cwd: PathBuf, start: Start, settings: HostSettings) -> Self {
-        Self { cwd, start, settings }
+        Self { cwd, start, settings, unused_id: None }
     }
 }
 
@@ -221,7 +224,7 @@ impl Launch {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Start {
-    /// A new one, under an id that was never used.
+    /// A new one, under an id that no prompt was ever sent to.
     New,
     /// The one with this id.
     Resume(String),

@@ -32,6 +32,9 @@ pub(crate) struct State {
     /// What to open while there is no `native_id`.
     pub start: Start,
     pub native_id: Option<String>,
+    /// The `native_id` that it had until it was restarted, if no prompt was ever sent under it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unused_id: Option<String>,
     /// Whether there is evidence that the host wrote the conversation down.
     pub saved: bool,
     pub held_by_worker: bool,
@@ -40,6 +43,10 @@ pub(crate) struct State {
     pub connected: bool,
     /// The latest report on the latest tree.
     pub last_stop: Option<StopReport>,
+    /// The first report since the last prompt that a tree was given up on, and that is not a
+    /// contained proof. The proof for a later host, such as recovery's own, does not make up for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weak_stop: Option<StopReport>,
     /// Open turns. There are two only when the host starts one of its own beside ours.
     pub turns: Vec<OpenTurn>,
     /// The last `turn_ended` record.
@@ -124,11 +131,13 @@ impl State {
                     settings: *settings,
                     start,
                     native_id: None,
+                    unused_id: None,
                     saved: false,
                     held_by_worker: false,
                     tree: None,
                     connected: false,
                     last_stop: None,
+                    weak_stop: None,
                     turns: Vec::new(),
                     last_turn: None,
                     steers: Vec::new(),
@@ -178,11 +187,13 @@ impl State {
                 if let Start::Fork { point: point @ None, .. } = &mut self.start {
                     point.clone_from(&opened.fork_point);
                 }
-                self.connected = true;
+                (self.connected, self.unused_id) = (true, None);
                 self.proven(Doubt::Conversation);
             }
             Event::ConversationRestarted { start, .. } => {
-                (self.start, self.native_id, self.saved) = (start.clone(), None, false);
+                self.unused_id =
+                    self.native_id.take().filter(|_| !self.saved && self.last_turn.is_none());
+                (self.start, self.saved) = (start.clone(), false);
             }
             Event::ConversationChanged { native_id } => {
                 (self.start, self.native_id, self.saved) =
@@ -192,17 +203,14 @@ impl State {
             Event::Stopped(report) => {
                 (self.connected, self.last_stop) = (false, Some((**report).clone()));
                 if self.is_proof(report) {
-                    self.tree = None;
+                    self.give_up_tree();
                     self.proven(Doubt::Stop);
                 }
             }
             Event::ReconciliationRequired(unproven) => self.unproven = Some(unproven.clone()),
             Event::Resolved { .. } => {
                 require(self.unproven.take().is_some(), "nothing was unproven")?;
-                // A word is no proof, so the tree must not pass for one that never ran.
-                if self.tree.take().is_some() {
-                    self.last_stop.get_or_insert_with(StopReport::unknown);
-                }
+                self.give_up_tree();
             }
             _ => self.apply_work(event)?,
         }
@@ -224,6 +232,7 @@ impl State {
                     prompt.as_deref().map(Prompt::digest) == *digest,
                     "the prompt does not match its digest",
                 )?;
+                self.weak_stop.take_if(|_| *origin == Origin::Prompt);
                 self.turns.push(OpenTurn {
                     mark: Mark { turn: *turn, seq: self.seq },
                     origin: *origin,
@@ -301,6 +310,16 @@ impl State {
         Ok(())
     }
 
+    fn give_up_tree(&mut self) {
+        if self.tree.take().is_some() {
+            // With no report, a person's word must not pass for a tree that never ran.
+            let report = self.last_stop.get_or_insert_with(StopReport::unknown);
+            if !(report.stopped() && report.scope() == Scope::Contained) {
+                self.weak_stop.get_or_insert_with(|| report.clone());
+            }
+        }
+    }
+
     fn proven(&mut self, doubt: Doubt) {
         self.unproven.take_if(|unproven| unproven.doubt == doubt);
     }
@@ -321,6 +340,11 @@ impl State {
         !self.turns.is_empty() || !self.steers.is_empty()
     }
 
+    /// Whether any of the open work is a caller's, and not the host's own idea.
+    pub(crate) fn has_asked_work(&self) -> bool {
+        self.turns.iter().any(|open| open.origin != Origin::Host) || !self.steers.is_empty()
+    }
+
     /// Whether nothing runs and nothing is in doubt.
     pub(crate) fn is_at_rest(&self) -> bool {
         self.tree.is_none() && !self.has_open_work() && self.unproven.is_none()
@@ -334,7 +358,12 @@ impl State {
 
     /// What is known of the session's processes, for when none of them is ours to stop.
     pub(crate) fn stop_report(&self) -> StopReport {
-        self.last_stop.clone().unwrap_or_else(StopReport::nothing_running)
+        self.known_stop().cloned().unwrap_or_else(StopReport::nothing_running)
+    }
+
+    /// The report on its processes, once the latest tree has one.
+    pub(crate) fn known_stop(&self) -> Option<&StopReport> {
+        self.weak_stop.as_ref().filter(|_| self.tree.is_none()).or(self.last_stop.as_ref())
     }
 
     pub(crate) fn judge(

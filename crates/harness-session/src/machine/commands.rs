@@ -130,7 +130,7 @@ impl Machine {
     pub(super) fn finish_stop(&mut self) {
         let first_proof = self.first_proof.take().filter(|_| self.state.tree.is_none());
         let response = match (&self.blocked, first_proof) {
-            (_, Some(proof)) => Ok(proof),
+            (_, Some(proof)) => Ok(self.state.weak_stop.clone().unwrap_or(proof)),
             // The stop itself failed, so the last report is about some earlier tree.
             (Some(error), None) if self.is_last_stop_outdated() => Err(error.clone()),
             _ => Ok(self.state.stop_report()),
@@ -169,7 +169,7 @@ impl Machine {
                 return Some(Queued { ticket, wish });
             }
             (Wish::Steer { turn, steer, prompt }, _) => self.steer(turn, steer, prompt),
-            (Wish::Resolve(reason, meant), Some(error)) if self.takes_word(meant, &error) => {
+            (Wish::Resolve(reason, meant), Some(_)) if self.takes_word(meant) => {
                 self.resolve(reason);
                 // Its reply says whether the session can now go on.
                 return Some(Queued { ticket, wish: Wish::Recover });

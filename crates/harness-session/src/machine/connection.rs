@@ -51,8 +51,9 @@ impl Machine {
             Link::Up(_) if self.stop_wanted => self.halt(Grace::default()),
             Link::Up(_) => {
                 self.serve_queue();
-                if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {
-                    self.halt(Grace::default());
+                if self.keep_deadline().is_some_and(|deadline| deadline <= self.now) {
+                    self.stop_wanted = true;
+                    self.advance_link();
                 }
             }
             // A recovery is seen through, so that a stop leaves no turn open. A host that is killed
@@ -101,7 +102,8 @@ impl Machine {
                     .native_id
                     .clone()
                     .map_or_else(|| self.state.start.clone(), Start::Resume);
-                let launch = Launch::new(self.state.cwd.clone(), start, setup.settings.clone());
+                let mut launch = Launch::new(self.state.cwd.clone(), start, setup.settings.clone());
+                launch.unused_id.clone_from(&self.state.unused_id);
                 self.perform(Effect::Start(launch, Box::new(setup.profile.clone())));
                 self.link = Link::Connecting { setup, early: Vec::new() };
             }
@@ -155,7 +157,7 @@ impl Machine {
             return self.connect_failed(Error::new(Code::HostExited, reason));
         }
         self.link = Link::Up(setup);
-        (self.idle_since, self.diagnostics) = (self.now, 0);
+        (self.idle_since, self.kept_since, self.diagnostics) = (self.now, self.now, 0);
         for event in early {
             self.on_host_event(event);
         }

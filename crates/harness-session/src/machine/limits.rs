@@ -16,7 +16,7 @@ impl Machine {
         let flush = self.buffered.as_ref().map(|buffered| buffered.due);
         let limit = self.limit().map(|(deadline, _)| deadline);
         let patience = self.patience().map(|(deadline, _)| deadline);
-        [flush, limit, patience, self.idle_deadline()].into_iter().flatten().min()
+        [flush, limit, patience, self.keep_deadline()].into_iter().flatten().min()
     }
 
     pub(super) fn enforce_limits(&mut self) {
@@ -65,13 +65,15 @@ impl Machine {
         })
     }
 
-    /// When a worker stops its idle host.
-    pub(super) fn idle_deadline(&self) -> Option<Instant> {
+    /// When a worker stops a host that nobody asks anything of. What the host does by itself does not
+    /// put that off, or an agent that keeps finding work would never be stopped.
+    pub(super) fn keep_deadline(&self) -> Option<Instant> {
         let state = &self.state;
-        let busy = state.has_open_work() || !state.reviews.is_empty() || !self.queue.is_empty();
-        if !state.held_by_worker || !self.is_up() || busy || !self.undelivered().is_empty() {
+        let busy =
+            state.has_asked_work() || !self.queue.is_empty() || !self.undelivered().is_empty();
+        if !state.held_by_worker || !self.is_up() || busy || self.stop_wanted {
             return None;
         }
-        self.idle_since.checked_add(state.settings.get_keep())
+        self.kept_since.checked_add(state.settings.get_keep())
     }
 }

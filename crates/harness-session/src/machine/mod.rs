@@ -118,6 +118,8 @@ pub(crate) struct Machine {
     last_heard: Instant,
     interrupted_at: Option<Instant>,
     idle_since: Instant,
+    /// When the host last finished what a caller had asked of it.
+    kept_since: Instant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -155,6 +157,7 @@ impl Machine {
             last_heard: now,
             interrupted_at: None,
             idle_since: now,
+            kept_since: now,
         };
         machine.emit(Event::Acquired { pid, worker });
         machine.withdraw_reviews(|_| true);

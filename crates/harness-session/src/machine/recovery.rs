@@ -125,13 +125,10 @@ impl Machine {
         self.emit(Event::ReconciliationRequired(unproven));
     }
 
-    /// A word that was given for one doubt settles no other. Nor is an answer given up over an
-    /// error that the caller can mend and has not been told of.
-    pub(super) fn takes_word(&self, meant: Option<Doubt>, obstacle: &Error) -> bool {
-        match meant {
-            Some(_) => meant == self.state.doubt(),
-            None => obstacle.code() == Code::ReconciliationRequired,
-        }
+    /// A word that was given for one doubt settles no other. With none on record it can only mean
+    /// that nothing runs: no answer is given up over trouble that its caller has not been told of.
+    pub(super) fn takes_word(&self, meant: Option<Doubt>) -> bool {
+        self.state.doubt() == meant.or(Some(Doubt::Stop))
     }
 
     /// A person's word stands in for the one proof that is lacking, and recovery goes on from there.

@@ -57,7 +57,7 @@ impl Machine {
             return;
         }
         self.emit(Event::SteerSettled { steer, fate });
-        self.idle_since = self.now;
+        (self.idle_since, self.kept_since) = (self.now, self.now);
         if fate == SteerFate::OwnTurn {
             self.open_turn(steer, Origin::Steer, None);
         }
@@ -127,6 +127,9 @@ impl Machine {
             outcome.fail(Failure::new(FailureKind::Timeout, limit));
         }
         schema::enforce(open.schema.as_ref(), &mut outcome);
+        if open.origin != Origin::Host {
+            self.kept_since = self.now;
+        }
         // Background work outlives its turn, however that ends, and so may the reviews that it raised.
         // The adapter withdraws those that the host no longer waits for.
         if !self.allows_background_work() {

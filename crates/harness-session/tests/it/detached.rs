@@ -4,11 +4,14 @@ use std::ffi::OsString;
 
 use async_trait::async_trait;
 use collab_core::{
-    Code, Error, SessionId,
+    Code, Error, SessionId, TurnId,
     store::{Commit, Head, Memory, Store, StreamName},
 };
 use collab_testkit::{Fault, Method};
-use harness_session::{Decision, Ending, Launcher, Phase, Session, Settings, host::Feature};
+use harness_session::{
+    Decision, Ending, Launcher, Outcome, Phase, Session, Settings,
+    host::{Feature, HostEvent},
+};
 use serde_json::{Value, json};
 use tokio::{task::yield_now, time::sleep};
 
@@ -318,5 +321,27 @@ fn a_command_has_a_deadline_after_which_it_has_no_effect() {
         assert_eq!(refusal(session.current_turn().await), Code::CommandExpired);
         say(&session, "fresh").await;
         assert_eq!(scene.transcript(&session).await, ["@@say fresh"]);
+    });
+}
+
+#[test]
+fn what_the_host_does_by_itself_does_not_keep_its_worker() {
+    play(async |scene| {
+        let settings = Settings::new().background_work(true).keep(seconds(60));
+        let session =
+            scene.builder().settings(settings).detach(scene.workers.clone()).await.unwrap();
+        say(&session, "done").await;
+        sleep(seconds(40)).await;
+        let [first, second] = [TurnId::random(), TurnId::random()];
+        scene.host.inject(HostEvent::HostTurnBegan(first)).await;
+        scene.end(first, Outcome::completed("")).await;
+        scene.host.inject(HostEvent::HostTurnBegan(second)).await;
+        scene.raise(second, "late", approval("make")).await;
+
+        sleep(seconds(19)).await;
+        assert_eq!(phase(&session).await, Phase::Waiting);
+        sleep(seconds(15)).await;
+        assert_eq!((scene.workers.alive(), scene.host.running()), (0, 0));
+        assert_eq!(count(&session, "interrupt_requested").await, 1);
     });
 }

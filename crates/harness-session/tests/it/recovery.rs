@@ -6,6 +6,7 @@ use harness_session::{
     Doubt, Ending, Event, Outcome, Phase, Session, Settings, Turn,
     host::{HostEvent, Recorded},
 };
+use proc_group::Scope;
 use serde_json::json;
 
 use crate::support::*;
@@ -177,6 +178,11 @@ fn a_word_does_not_give_up_an_answer_over_an_error_that_its_caller_had_not_seen(
         scene.host.fault(Method::Start, Fault::Fail(error(Code::HostMissing)));
         assert_eq!(refusal(session.resolve("it looks stuck").await), Code::HostMissing);
         assert_eq!(turn.outcome().await.unwrap().text(), "found");
+
+        let (session, turn) = finished_orphan(scene).await;
+        scene.host.fault(Method::History, Fault::Fail(error(Code::Io)));
+        assert_eq!(refusal(session.resolve("it looks stuck").await), Code::ReconciliationRequired);
+        assert_eq!(turn.outcome().await.unwrap().text(), "found");
     });
 }
 
@@ -205,6 +211,31 @@ fn a_word_for_a_stop_that_failed_is_never_reported_as_proof() {
         scene.host.fault(Method::Stop, Fault::Fail(error(Code::Io)));
         session.resolve("nothing runs").await.unwrap();
         assert!(!session.stop().await.unwrap().stopped());
+    });
+}
+
+#[test]
+fn the_proof_for_recoverys_own_host_does_not_hide_a_weaker_stop() {
+    play(async |scene| {
+        let (session, _) = orphan(scene).await;
+        scene.host.weaken_stop(WeakStop::Observed);
+        session.recover_with(Settings::new().proof(Scope::Observed)).await.unwrap();
+        assert_eq!(session.stop().await.unwrap().scope(), Scope::Observed);
+        assert_eq!(session.status().await.unwrap().last_stop.unwrap().scope(), Scope::Observed);
+
+        say(&session, "next").await;
+        assert_eq!(session.stop().await.unwrap().scope(), Scope::best());
+    });
+}
+
+#[test]
+fn a_session_that_needs_recovery_is_not_forked() {
+    play(async |scene| {
+        let (session, _) = orphan(scene).await;
+        assert_eq!(
+            refusal(scene.builder().fork(session.id()).open().await),
+            Code::ReconciliationRequired
+        );
     });
 }
 

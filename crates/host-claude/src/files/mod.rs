@@ -85,6 +85,10 @@ impl Home {
         .await
     }
 
+    pub(crate) async fn has_transcript(&self, id: ConversationId) -> Result<bool, Error> {
+        self.read(move |home| Ok(home.transcript(id)?.is_some())).await
+    }
+
     pub(crate) async fn history(
         &self,
         id: ConversationId,

@@ -27,7 +27,7 @@ async fn a_conversation_that_was_never_saved_starts_afresh_and_a_lost_one_does_n
 
     say(&session, "afresh").await;
     let saved = session.status().await.unwrap().native_id.unwrap();
-    assert_ne!(saved, unsaved);
+    assert_eq!(saved, unsaved, "the id that its caller was told still holds");
 
     session.stop().await.unwrap();
     fs::remove_file(claude(&sealed).inspect(&saved).await.unwrap().path).unwrap();
