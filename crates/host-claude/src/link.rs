@@ -7,8 +7,10 @@ use std::{
     time::Duration,
 };
 
-use collab_core::{Code, Error};
-use harness_session::host::{EXIT_WAIT, HostEvent, describe_exit, parse_line, with_stderr};
+use collab_core::{Code, Error, TurnId};
+use harness_session::host::{
+    Activity, EXIT_WAIT, HostEvent, describe_exit, parse_line, with_stderr,
+};
 use proc_group::{Lines, Tree};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -31,7 +33,7 @@ use crate::{
 /// The longest wait for a reply or for room in the pipe. A resume first reads the whole transcript.
 const PATIENCE: Duration = Duration::from_secs(120);
 const QUEUED_EVENTS: usize = 64;
-/// The host says an answer three times. After a line this long, the next waits until it is taken.
+/// The host says an answer three times. After a line this long, the next waits until it is handled.
 const LONG_LINE: usize = 1024 * 1024;
 
 /// Dropping it ends the process tree.
@@ -159,10 +161,14 @@ impl Shared {
                         continue;
                     }
                 };
+                let long_activity = match &event {
+                    HostEvent::Activity(turn, _) if is_long => Some(*turn),
+                    _ => None,
+                };
                 let _ = events.send(event).await;
-            }
-            if is_long {
-                let _ = events.reserve_many(QUEUED_EVENTS).await;
+                if let Some(turn) = long_activity {
+                    wait_until_handled(events, turn).await;
+                }
             }
         }
         Ok(())
@@ -184,6 +190,13 @@ impl Shared {
         let what = format!("Claude Code did not {what} within {} s", PATIENCE.as_secs());
         Error::new(Code::HostTimeout, with_stderr(what, &self.tree))
     }
+}
+
+/// A session comes back for another event only after it has committed those that it took.
+async fn wait_until_handled(events: &mpsc::Sender<HostEvent>, turn: TurnId) {
+    let _ = events.reserve_many(QUEUED_EVENTS).await;
+    let _ = events.send(HostEvent::Activity(turn, Activity::Working)).await;
+    let _ = events.reserve_many(QUEUED_EVENTS).await;
 }
 
 /// The state behind these locks is valid after every step, so poisoning means nothing.
