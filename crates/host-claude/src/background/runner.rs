@@ -28,12 +28,13 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(100);
+const LISTING_RETRIES: usize = 2;
 
 /// One look at the host.
 struct Sighting {
     /// The session's one row and its files, or why there is no such row.
     found: Result<(Row, Job), String>,
-    listing: Option<Vec<u8>>,
+    listing: Result<Vec<u8>, Error>,
 }
 
 impl BackgroundRunner {
@@ -51,9 +52,18 @@ impl BackgroundRunner {
 
     async fn look(&self, binding: &Binding) -> Result<Sighting, Error> {
         let id = conversation(binding)?;
-        let mut listing = match self.list(&binding.directory).await {
+        let mut listed = self.list(&binding.directory).await;
+        for _ in 0..LISTING_RETRIES {
+            if listed.as_ref().is_err_and(|error| error.code() != Code::HostTimeout) {
+                sleep(POLL).await;
+                listed = self.list(&binding.directory).await;
+            }
+        }
+        let mut listing = match listed {
             Ok(listing) => listing,
-            Err(error) => return Ok(Sighting { found: Err(error.to_string()), listing: None }),
+            Err(error) => {
+                return Ok(Sighting { found: Err(error.to_string()), listing: Err(error) });
+            }
         };
         listing.rows.retain(|row| row.session_id.parse() == Ok(id));
         let found = match <[Row; 1]>::try_from(listing.rows) {
@@ -68,7 +78,7 @@ impl BackgroundRunner {
             Ok([row]) => Err(format!("the host lists it under another key, {:?}", row.id)),
             Err(rows) => Err(format!("the host lists {} rows for it", rows.len())),
         };
-        Ok(Sighting { found, listing: Some(listing.raw) })
+        Ok(Sighting { found, listing: Ok(listing.raw) })
     }
 
     async fn is_displaced(&self, id: ConversationId, binding: &Binding) -> Result<bool, Error> {
@@ -181,7 +191,10 @@ impl Runner for BackgroundRunner {
     }
 
     async fn result(&self, target: &Target) -> Result<Option<RunResult>, Error> {
-        let Ok((row, job)) = self.look(&target.binding).await?.found else { return Ok(None) };
+        let Sighting { found, listing } = self.look(&target.binding).await?;
+        // A list that failed does not show that there is no result.
+        listing?;
+        let Ok((row, job)) = found else { return Ok(None) };
         Ok(match (judge(&row, &job.turn).0, job.turn) {
             (RunState::Completed, Recorded::Ended(outcome)) => {
                 Some(RunResult::new(ResultSource::AgentMessage, outcome.text))

@@ -23,6 +23,9 @@ pub(super) fn judge(row: &Row, turn: &Recorded) -> (RunState, String) {
             ("stopped", true) => (RunState::Interrupted, "it was stopped before it answered"),
             ("failed", true) => (RunState::Failed, "it ended before it answered"),
             ("working", _) if row.pid.is_none() => (RunState::Running, "it is about to start"),
+            ("working", _) if status == Some("idle") && *turn == Recorded::Unfinished => {
+                (RunState::Unknown, "it is idle, and its transcript shows no end")
+            }
             ("working", _) => (RunState::Running, "it has not answered yet"),
             ("blocked", _) => (RunState::NeedsInput, "it cannot go on by itself"),
             _ => (RunState::Unknown, "its transcript shows no end"),
@@ -49,7 +52,7 @@ mod tests {
         let rows = [
             (json!({"state": "working"}), Running, Completed, false),
             (json!({"state": "working", "status": "busy", "pid": 7}), Running, Running, false),
-            (json!({"state": "working", "status": "idle", "pid": 7}), Running, Completed, false),
+            (json!({"state": "working", "status": "idle", "pid": 7}), Unknown, Completed, false),
             (json!({"state": "done", "status": "idle", "pid": 7}), Unknown, Completed, false),
             (json!({"state": "done"}), Unknown, Completed, true),
             (json!({"state": "failed"}), Failed, Completed, true),

@@ -133,6 +133,10 @@ async fn a_launch_is_found_by_name_and_its_result_comes_from_the_transcript() {
     assert_eq!(request.model(), "claude-sonnet-4-6");
     assert_eq!(request.json().unwrap()["output_config"]["effort"], "low");
 
+    let stumbles = scene.behind(r#"mkdir "$HOME/failed" && exit 1; exec "$CLAUDE" "$@""#);
+    assert!(stumbles.result(&target).await.unwrap().is_some());
+    assert_eq!(scene.behind("exit 1").result(&target).await.unwrap_err().code(), Code::HostExited);
+
     let late = scene.lead.cancel(runner, &target, HANG_GUARD).await;
     assert_eq!(late.unwrap_err().code(), Code::NotCancellable);
     assert!(!runner.proof(&target).await.unwrap().stopped(), "an idle worker still runs");
@@ -217,6 +221,19 @@ async fn anything_but_exactly_one_matching_row_is_unknown() {
     let key = target.binding.run.as_deref().unwrap();
     assert!(scene.host(&["stop", key]) && scene.host(&["rm", key]));
     assert_unknown(&scene.runner, &target).await;
+}
+
+#[tokio::test]
+async fn a_turn_that_a_hook_ends_is_not_running_for_ever() {
+    let scene = Scene::new().await;
+    let project = scene.sealed.project();
+    let hook = json!({"type": "command", "command": r#"touch ended; echo '{"continue":false}'"#});
+    let settings = json!({"hooks": {"PostToolUse": [{"hooks": [hook]}]}});
+    fs::write(project.join(".claude/settings.json"), settings.to_string()).unwrap();
+    let target = scene.launch("@@run echo hi", Settings::new()).await;
+    eventually("the hook runs", || project.join("ended").exists()).await;
+    let seen = scene.until(&target, |seen| seen.state != RunState::Running).await;
+    assert_eq!(seen.state, RunState::Unknown, "{}", seen.detail);
 }
 
 #[tokio::test]
