@@ -134,6 +134,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn oldest_turn(&self, thread: &str) -> Option<String> {
+        Some(self.threads.get(thread)?.turns.front()?.id.clone())
+    }
+
     /// A mark that every later turn is after.
     pub(super) fn mark(&self) -> u64 {
         self.serial

@@ -27,6 +27,10 @@ impl Client {
         self.wire.ledger.borrow().state(thread, turn)
     }
 
+    pub(crate) fn oldest_turn(&self, thread: &str) -> Option<String> {
+        self.wire.ledger.borrow().oldest_turn(thread)
+    }
+
     /// Waits for an owned turn to end, for at most the client's [timeout](Self::with_timeout).
     pub async fn turn_ended(&self, thread: &str, turn: &str) -> Result<TurnStatus, Error> {
         let ended = self.until(|ledger| ledger.ending(thread, turn));

@@ -63,16 +63,16 @@ pub(crate) async fn turn_usage(path: PathBuf, turn: String) -> Result<Option<Usa
     unblock(move || saved_turn::usage(&path, &turn).map_err(about(&path))).await
 }
 
-/// The turn, if its thread's rollout says that it completed.
+/// The turn, or else the thread's first, if the rollout says that it completed.
 pub(crate) async fn completed_turn(
     home: PathBuf,
     thread: &str,
-    turn: String,
+    turn: Option<String>,
 ) -> Result<Option<Completed>, Error> {
     let thread = thread_id(thread)?;
     unblock(move || {
         let Some((_, path)) = locate(&home, &thread)? else { return Ok(None) };
-        saved_turn::completed(&path, &turn).map_err(about(&path))
+        saved_turn::completed(&path, turn).map_err(about(&path))
     })
     .await
 }

@@ -77,7 +77,20 @@ pub(super) fn usage(path: &Path, turn: &str) -> io::Result<Option<Usage>> {
     })
 }
 
-pub(super) fn completed(path: &Path, turn: &str) -> io::Result<Option<Completed>> {
+fn first_turn(path: &Path) -> io::Result<Option<String>> {
+    let (mut lines, mut first) = (Backwards::new(File::open(path)?, LONGEST_COUNT)?, None);
+    while let Some(line) = lines.next()? {
+        let entry = payload::<Entry>(&line, &["event_msg"]);
+        let start = entry.filter(|entry| entry.r#type == "task_started");
+        first = start.map(|entry| entry.turn_id).or(first);
+    }
+    Ok(first)
+}
+
+/// With no id, the thread's first turn.
+pub(super) fn completed(path: &Path, turn: Option<String>) -> io::Result<Option<Completed>> {
+    let turn = if turn.is_some() { turn } else { first_turn(path)? };
+    let Some(turn) = &turn else { return Ok(None) };
     let end = search(path, turn, LONGEST_ENDING, |entry| {
         (entry.r#type == "task_complete").then_some(entry)
     })?;

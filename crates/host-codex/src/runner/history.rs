@@ -38,9 +38,7 @@ pub(super) async fn read(
         return Ok(reading(ended(&turn.status), &what, turn.result()));
     }
     // After a kill, the index that the server reads can lag behind the thread's file.
-    if let Some(run) = run
-        && let Some(saved) = files::completed_turn(codex.home_folder()?, thread, run).await?
-    {
+    if let Some(saved) = files::completed_turn(codex.home_folder()?, thread, run).await? {
         return Ok(reading(
             RunState::Completed,
             "has the turn as completed in its file",

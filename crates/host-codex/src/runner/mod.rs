@@ -49,7 +49,6 @@ pub struct AppServerRunner {
 #[derive(Debug, Clone, Default)]
 struct Attempt {
     client: Option<Client>,
-    turn: Option<String>,
     stop: Option<StopReport>,
 }
 
@@ -101,7 +100,7 @@ impl AppServerRunner {
         let attempt = Attempt { client: Some(client.clone()), ..Attempt::default() };
         lock(&self.attempts).insert(thread.clone(), attempt);
         let schema = asked.output_schema;
-        Ok((Run { runner: self.clone(), client, thread, binding, schema }, events))
+        Ok((Run { client, thread, binding, schema }, events))
     }
 
     /// Lets go of an attempt that is closed in the record. What still runs of it is killed, and
@@ -119,11 +118,11 @@ impl AppServerRunner {
         Ok(lock(&self.attempts).get(thread(target)?).cloned().unwrap_or_default())
     }
 
-    /// The attempt's client and turn, if this runner started exactly that turn.
+    /// The attempt's client and turn, if this runner opened it. The turn's id may not be on record.
     fn live(&self, target: &Target) -> Result<Option<(Client, String)>, Error> {
-        let Attempt { client, turn, .. } = self.attempt(target)?;
-        let meant = |turn: &String| target.binding.run.as_ref().is_none_or(|run| run == turn);
-        Ok(client.zip(turn.filter(meant)))
+        let (thread, client) = (thread(target)?, self.attempt(target)?.client);
+        let turn = target.binding.run.clone().or_else(|| client.as_ref()?.oldest_turn(thread));
+        Ok(client.zip(turn))
     }
 }
 

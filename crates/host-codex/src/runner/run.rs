@@ -6,18 +6,15 @@ use collab_core::{Code, Error, task::Binding};
 use harness_session::{Prompt, host::Feature};
 use serde_json::Value;
 
-use super::AppServerRunner;
 use crate::{
     app_server::{Client, protocol::StartTurn},
     codex::NAME,
-    lock,
     opening::input,
 };
 
 /// An attempt's server and thread, before its one turn.
 #[derive(Debug)]
 pub struct Run {
-    pub(super) runner: AppServerRunner,
     pub(super) client: Client,
     pub(super) thread: String,
     pub(super) binding: Binding,
@@ -49,19 +46,12 @@ impl Run {
         let mut request = StartTurn::new(&self.thread, input(&prompt).await?);
         request.output_schema.clone_from(&self.schema);
         let turn = self.client.request(request).await?.turn.id;
-        Ok(self.started(turn))
+        Ok(self.binding.with_run(turn))
     }
 
     /// Like [`prompt`](Self::prompt), with an unsandboxed [shell turn](Client::shell).
     pub async fn shell(self, command: &str, limit: Duration) -> Result<Binding, Error> {
         let turn = self.client.shell(&self.thread, command, limit).await?;
-        Ok(self.started(turn))
-    }
-
-    fn started(self, turn: String) -> Binding {
-        if let Some(attempt) = lock(&self.runner.attempts).get_mut(&self.thread) {
-            attempt.turn = Some(turn.clone());
-        }
-        self.binding.with_run(turn)
+        Ok(self.binding.with_run(turn))
     }
 }

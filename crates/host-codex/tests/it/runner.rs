@@ -123,6 +123,20 @@ async fn a_running_turn_is_queried_and_its_cancel_is_confirmed_but_releases_noth
 }
 
 #[tokio::test]
+async fn a_turn_whose_start_was_not_waited_for_can_be_cancelled() {
+    let (job, run) = Job::unconfined(Scope::best()).await;
+    let target = job.ack(run.binding().clone()).await;
+    let start = serde_json::json!({
+        "threadId": target.binding.conversation,
+        "input": [{"type": "text", "text": "@@hold work"}],
+    });
+    run.client().request_raw("turn/start", start).await.unwrap();
+    job.sealed.model().wait_for_prompt("@@hold work").await;
+    let cancelled = job.lead.cancel(&job.runner, &target, HANG_GUARD).await.unwrap();
+    assert_eq!(cancelled.handshake, Ok(()));
+}
+
+#[tokio::test]
 async fn a_turn_that_waits_for_approval_needs_input() {
     let sealed = Sealed::new();
     let runner = AppServerRunner::new(codex(&sealed));
@@ -225,6 +239,9 @@ async fn an_answer_and_a_shell_turns_output_are_recovered_even_if_the_index_miss
         assert_eq!(job.recover(&job.runner, &target).await, result);
 
         job.client.stop(Grace::none()).await;
+        drop_index(&job.sealed);
+        let found = job.stranger().result(&unbound).await.unwrap();
+        assert_eq!(found.ok_or(Code::NoResult), result, "with no turn id anywhere but in the file");
         drop_index(&job.sealed);
         assert_eq!(job.recover(&job.stranger(), &target).await, result);
         assert!(job.sealed.model().requests().len() <= 1);
