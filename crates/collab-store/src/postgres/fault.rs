@@ -13,6 +13,8 @@ pub(super) enum Fault {
     Refused(StoreError),
     /// Nothing was done, and trying again will not help.
     Fatal(String),
+    /// Nothing was done. After a failover, a new connection may reach the server that takes writes.
+    ReadOnly(String),
     /// Nothing was done, and the server may be willing soon.
     Busy(String),
     /// The connection is gone, and with it the outcome of what was sent.
@@ -31,7 +33,7 @@ impl Fault {
     pub(super) fn explain(self, server: &str) -> StoreError {
         match self {
             Self::Refused(error) => error,
-            Self::Fatal(cause) | Self::Busy(cause) | Self::Lost(cause) => {
+            Self::Fatal(cause) | Self::ReadOnly(cause) | Self::Busy(cause) | Self::Lost(cause) => {
                 StoreError::Unavailable(format!("cannot use the store {server}: {cause}"))
             }
         }
@@ -50,6 +52,8 @@ impl Fault {
         let turned_away = ["28", "3D", "42"].iter().any(|class| code.code().starts_with(class));
         if code.code() == "CLB01" {
             Self::Refused(STEPS.too_new(&message, error.detail().unwrap_or("?")))
+        } else if *code == SqlState::READ_ONLY_SQL_TRANSACTION {
+            Self::ReadOnly(message)
         } else if busy.contains(code) {
             Self::Busy(message)
         } else if turned_away || error.parsed_severity() == Some(Severity::Error) {

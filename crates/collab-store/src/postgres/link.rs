@@ -94,7 +94,7 @@ impl Link {
             let connection = self.connection().await?;
             let outcome = timeout(silence, work(connection.clone())).await;
             let outcome = outcome.unwrap_or_else(|_| Err(Fault::silence()));
-            if matches!(outcome, Err(Fault::Lost(_))) {
+            if matches!(outcome, Err(Fault::Lost(_) | Fault::ReadOnly(_))) {
                 connection.abandon();
             }
             outcome

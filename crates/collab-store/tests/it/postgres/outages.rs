@@ -103,6 +103,23 @@ async fn a_connection_that_falls_silent_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_connection_that_takes_no_writes_is_not_kept() {
+    let Some(db) = Database::new().await else { return };
+    let (store, a) = (db.store().await, name("a"));
+    let database = db.sql("SELECT current_database()").await;
+    let read_only = async |value| {
+        let change =
+            format!("ALTER DATABASE {database} SET default_transaction_read_only = {value}");
+        db.sql(&format!("SET TRANSACTION READ WRITE; {change}")).await
+    };
+    read_only("on").await;
+    assert_unavailable(store.commit(&appending(&a, Head::EMPTY, "refused")).await, "read-only");
+    read_only("off").await;
+    let head = append(&store, &a, Head::EMPTY, "taken").await;
+    assert_eq!(verify(&store, &a).await, Ok(head));
+}
+
+#[tokio::test]
 async fn a_commit_that_arrives_after_a_takeover_changes_nothing() {
     let Some(db) = Database::new().await else { return };
     let ((old, proxy), new, a) = (proxied(&db).await, db.store().await, name("a"));
