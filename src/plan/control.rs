@@ -13,7 +13,8 @@ use harness_session::{Ending, Event, Phase, Session};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    PlanRunner, TaskStatus, allow, attend::Attendant, runner::definition, standing::Standing,
+    PlanRunner, TaskStatus, allow, attend::Attendant, runner::definition, session_of,
+    standing::Standing,
 };
 
 const OPERATOR: &str = "operator";
@@ -167,7 +168,7 @@ impl PlanRunner {
     /// Whether the attempt's session has lost its turn, after a recovery if it needs one. The record
     /// does not show that while nobody attends to the attempt.
     async fn has_lost_its_turn(&self, attempt: &Attempt) -> Result<bool, Error> {
-        let Some(session) = attempt.assignee.as_ref().and_then(|party| party.session) else {
+        let Some(session) = session_of(attempt) else {
             return Ok(false);
         };
         let session =

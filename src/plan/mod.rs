@@ -34,7 +34,7 @@ mod standing;
 mod status;
 mod supervise;
 
-use collab_core::{Code, Error};
+use collab_core::{Code, Error, SessionId, task::Attempt};
 pub use file::Plan;
 pub use node::{Node, NodeEvent};
 pub use runner::{PlanRunner, Run};
@@ -55,6 +55,10 @@ fn from_json<'a, T: Deserialize<'a>>(what: &str, value: &'a Value) -> Result<T, 
             format!("{what} is not one that this release can run: {error}"),
         )
     })
+}
+
+fn session_of(attempt: &Attempt) -> Option<SessionId> {
+    attempt.assignee.as_ref()?.session
 }
 
 /// Lets one refusal pass, for a call whose purpose that refusal also serves.

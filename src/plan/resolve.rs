@@ -9,7 +9,7 @@ use collab_core::{
 use harness_session::Catalog;
 use proc_group::ProcessId;
 
-use super::{PlanRunner, attempt_runner::Progress, attend::Attendant, control::latest};
+use super::{PlanRunner, attempt_runner::Progress, attend::Attendant, control::latest, session_of};
 
 impl PlanRunner {
     /// Closes the subtask's attempt on a person's word that its processes are gone. Whatever
@@ -66,7 +66,7 @@ impl PlanRunner {
             let check = Progress::of(binding).ok().and_then(|progress| progress.check);
             let mut inside =
                 check.zip(caller.as_ref()).is_some_and(|(tree, caller)| tree.contains(caller));
-            if let Some(session) = attempt.assignee.as_ref().and_then(|party| party.session) {
+            if let Some(session) = session_of(attempt) {
                 // A session that cannot be read is a reason to resolve, not an obstacle.
                 let outside = catalog.require_outsider(session).await;
                 inside |= outside.is_err_and(|error| error.code() == Code::InsideSession);

@@ -13,6 +13,7 @@ use super::{
     PlanRunner, allow,
     assign::message_id,
     attend::{Attendant, SILENT},
+    session_of,
     standing::Judgement,
 };
 
@@ -86,7 +87,7 @@ async fn await_node(attendant: &Attendant, coordinator: &Coordinator) -> Result<
 
 /// Whether the attempt's turn is open while no worker holds its session.
 async fn is_unserved(plans: &PlanRunner, attempt: &Attempt) -> Result<bool, Error> {
-    let Some(session) = attempt.assignee.as_ref().and_then(|party| party.session) else {
+    let Some(session) = session_of(attempt) else {
         return Ok(false);
     };
     let status = Catalog::new(Arc::clone(&plans.store)).status(session).await?;

@@ -115,7 +115,7 @@ async fn relay(
             if let Body::Ask(note) | Body::Block(note) = entry.envelope.body()
                 && let Ok(Place { session, seq }) = Place::deserialize(&note.data)
                 // A session that cannot be read shows in the task's status, and must not end the run.
-&& let Ok(Some(review)) = catalog.events(session, seq.saturating_sub(1)).next().await
+                && let Ok(Some(review)) = catalog.events(session, seq.saturating_sub(1)).next().await
                 && matches!(review.event, Event::ReviewRequested(_))
             {
                 console.json(&review).await?;

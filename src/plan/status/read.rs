@@ -18,6 +18,7 @@ use crate::plan::{
     graph::Graph,
     roster::Roster,
     runner::definition,
+    session_of,
     standing::{Standing, closing_words, resting_until},
 };
 
@@ -156,7 +157,7 @@ impl Reading<'_> {
         if claims
             && let Ok(claims) = step.job.terms.claims().await
             && let Some(holder) = self.task.board().conflict(&claims).await?
- // It may have been assigned since the record was read.
+            // It may have been assigned since the record was read.
             && (&holder.task, &holder.subtask) != (self.task.id(), &step.id)
         {
             return Ok(Some(format!("waits for a claim of {holder}")));
@@ -190,7 +191,7 @@ fn outline(step: &Step, subtask: Option<&Subtask>) -> SubtaskStatus {
         state,
         host: step.job.terms.host.clone(),
         attempt: attempt.map_or(0, |attempt| attempt.id.number),
-        session: attempt.and_then(|attempt| attempt.assignee.as_ref()?.session),
+        session: attempt.and_then(session_of),
         claims_held: attempt.is_some_and(|attempt| !attempt.state.is_closed()),
         reviews: Vec::new(),
         note: None,

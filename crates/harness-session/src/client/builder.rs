@@ -16,7 +16,7 @@ use super::{
     session::require_shared,
 };
 use crate::{
-    Action, Admission, Event, Launcher, Prompt, Settings, Tenure, admission,
+    Action, Admission, Event, Launcher, Phase, Prompt, Settings, Status, Tenure, admission,
     command::{Command, Request},
     driver::{Checkpoints, Context, Driver},
     host::{Feature, Host, Profile, Start},
@@ -246,8 +246,9 @@ impl SessionBuilder {
 
     /// Adds a detached session and its first prompt to the caller's own commit.
     ///
-    /// No worker starts by itself, and the prompt waits for one without a deadline. Once the commit is applied, [`attach`](Session::attach) and ask
-    /// for the [`staged_turn`](Session::staged_turn).
+    /// No worker starts by itself, and the prompt waits for one without a deadline. Once the commit
+    /// is applied, [`attach`](Session::attach) and ask for the
+    /// [`staged_turn`](Session::staged_turn).
     pub async fn stage(
         &self,
         commit: &mut Commit,
@@ -337,9 +338,11 @@ impl SessionBuilder {
             Source::Adopt(native_id) => (Start::Resume(native_id.clone()), None, Settings::new()),
             Source::Fork(parent) => {
                 support::require(&*self.host, Feature::Fork)?;
-                let holder = Tenure::holder(&*self.store, &journal::stream(*parent)).await?;
                 let parent = journal::load(&*self.store, *parent).await?.state;
-                if parent.has_open_work() && (holder.is_none() || parent.unproven.is_some()) {
+                if parent.has_open_work()
+                    && Status::read(&*self.store, parent.session).await?.phase
+                        == Phase::ReconciliationRequired
+                {
                     let message = format!(
                         "session {} has a turn unaccounted for; recover it first",
                         parent.session

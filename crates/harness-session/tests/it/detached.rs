@@ -175,7 +175,9 @@ fn a_command_past_its_deadline_is_refused_on_record() {
             .push(request.to_string());
         commit.apply(&scene.store).await.unwrap();
 
+        assert_eq!(refusal(session.current_turn().await), Code::CommandExpired);
         say(&session, "fresh").await;
+        assert_eq!(scene.transcript(&session).await, ["@@say fresh"]);
         assert_eq!(scene.host.times_prompted("forgotten"), 0);
         assert!(
             scene
@@ -303,24 +305,13 @@ fn a_worker_does_not_leave_over_a_command_that_it_has_not_heard_of() {
 }
 
 #[test]
-fn a_command_has_a_deadline_after_which_it_has_no_effect() {
+fn a_first_prompt_has_a_deadline() {
     play(async |scene| {
         let prepared = scene.builder().prepare_detached(scene.workers.clone(), "@@say stale");
         let first = prepared.await.unwrap().session().id();
         let page = scene.store.read(&StreamName::new("inbox", first), 0, 1).await.unwrap();
-        let mut request: Value = serde_json::from_slice(page.records()[0].bytes()).unwrap();
+        let request: Value = serde_json::from_slice(page.records()[0].bytes()).unwrap();
         assert!(request["deadline"].is_string(), "{request}");
-
-        // The deadline is by the wall clock, which a test cannot move.
-        request["deadline"] = json!("2020-01-01T00:00:00Z");
-        let (session, mut commit) = (scene.detach().await, Commit::new());
-        commit
-            .stream(&StreamName::new("inbox", session.id()), Head::EMPTY)
-            .push(request.to_string());
-        commit.apply(&scene.store).await.unwrap();
-        assert_eq!(refusal(session.current_turn().await), Code::CommandExpired);
-        say(&session, "fresh").await;
-        assert_eq!(scene.transcript(&session).await, ["@@say fresh"]);
     });
 }
 
