@@ -32,9 +32,29 @@ pub async fn open_existing(address: &str) -> Result<Option<Arc<dyn Store>>, Stor
     }
 }
 
-/// A URL must not become a file, whose name would then show the password.
-pub(crate) fn may_be_path(address: &str) -> bool {
-    !(address.is_empty() || address.contains("://") || address.contains("password="))
+/// Refuses what other tools take for something else than a file of that very name. It would become
+/// an empty store, whose name might show a password.
+pub(crate) fn require_path(address: &str) -> Result<(), StoreError> {
+    let starts_with_word = |end: char| {
+        let word = address.split_once(end).map_or("", |(word, _)| word.trim());
+        !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphabetic() || letter == '_')
+    };
+    let problem = if address.trim().is_empty() {
+        "is empty"
+    } else if starts_with_word('=') || address.contains("password=") {
+        "looks like a connection string"
+    } else if starts_with_word(':') || address.contains("://") || address == ":memory:" {
+        "looks like another kind of URL"
+    } else if address.starts_with("~/") {
+        "starts with a ~ that no shell has expanded"
+    } else if address.contains(char::is_control) || address.trim() != address {
+        "has a control character, or a space at one end"
+    } else {
+        return Ok(());
+    };
+    Err(StoreError::Invalid(format!(
+        "a store's address is a path or a postgres:// URL, and this one {problem}"
+    )))
 }
 
 enum Kind {
@@ -47,10 +67,8 @@ impl Kind {
         let scheme = address.trim_start().split_once(':').map(|(scheme, _)| scheme.to_lowercase());
         if matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
             Ok(Self::Postgres)
-        } else if !may_be_path(address) {
-            Err(StoreError::Invalid("a store's address is a path or a postgres:// URL".into()))
         } else {
-            Ok(Self::Sqlite)
+            require_path(address).map(|()| Self::Sqlite)
         }
     }
 

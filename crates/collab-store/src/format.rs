@@ -22,7 +22,12 @@ pub(crate) struct Step {
 pub(crate) struct Steps(pub(crate) &'static [Step]);
 
 impl Format {
-    pub(crate) const BLANK: Self = Self { version: 0, oldest_reader: 0, oldest_writer: 0 };
+    pub(crate) const BLANK: Self = Self::exactly(0);
+
+    /// A format that no older program can read or write.
+    pub(crate) const fn exactly(version: i64) -> Self {
+        Self { version, oldest_reader: version, oldest_writer: version }
+    }
 }
 
 impl Steps {
@@ -50,25 +55,25 @@ impl Steps {
         ))
     }
 
-    /// Whether this release can use the store only after migrating it.
+    /// Whether this release has something to change in a store before it writes there.
     pub(crate) fn are_due(self, found: Format) -> bool {
-        found.version < self.latest().version
+        found.version <= self.latest().version && found != self.latest()
     }
 
-    /// The steps to run. Refused if they would lock out a process that holds a lease.
+    /// The SQL to run, and the format that results.
+    ///
+    /// An agent that an older release started must be able to finish, so no step may break what the
+    /// format before it does. Older programs are locked out only at a moment when no lease is live.
     pub(crate) fn plan(
         self,
         found: Format,
         live_leases: i64,
-    ) -> Result<impl Iterator<Item = &'static Step>, StoreError> {
-        let latest = self.latest();
-        if live_leases > 0 && latest.oldest_writer > found.oldest_writer {
-            return Err(StoreError::Unavailable(format!(
-                "the store must move from format {} to {}, which the holders of {live_leases} \
-                 live leases could not follow; let them finish or stop them, then try again",
-                found.version, latest.version
-            )));
-        }
-        Ok(self.0.iter().filter(move |step| step.result.version > found.version))
+    ) -> (impl Iterator<Item = &'static str>, Format) {
+        let due = self.0.iter().filter(move |step| step.result.version > found.version);
+        let result = match live_leases {
+            0 => self.latest(),
+            _ => Format { version: self.latest().version, ..found },
+        };
+        (due.map(|step| step.sql), result)
     }
 }

@@ -28,6 +28,7 @@ mod postgres;
 mod proxy;
 mod puppet;
 mod sealed;
+mod small_disk;
 mod waiting;
 
 pub use fake::{Call, FakeHost, Fault, Method, WeakStop};
@@ -38,4 +39,5 @@ pub use postgres::{ClusterOptions, PostgresCluster};
 pub use proxy::Proxy;
 pub use puppet::{Puppet, PuppetRun};
 pub use sealed::{Process, Sealed};
+pub use small_disk::SmallDisk;
 pub use waiting::{HANG_GUARD, eventually, skip};

@@ -183,6 +183,7 @@ impl fmt::Debug for Command {
 #[error("cannot start {what}: {error}")]
 pub struct SpawnError {
     what: String,
+    #[source]
     error: io::Error,
 }
 

@@ -28,10 +28,7 @@ impl Receipt {
         for half in secret.chunks_mut(16) {
             half.copy_from_slice(uuid::Uuid::new_v4().as_bytes());
         }
-        // An identity must serialise, and mean the same in any working directory.
-        let folder = Some(std::env::temp_dir())
-            .filter(|folder| folder.is_absolute() && folder.to_str().is_some());
-        (Self { folder: folder.unwrap_or_else(|| "/tmp".into()), digest: digest(&secret) }, secret)
+        (Self { folder: folder(), digest: digest(&secret) }, secret)
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -58,6 +55,23 @@ impl Receipt {
     pub(crate) fn discard(&self) {
         let _ = fs::remove_file(self.path());
     }
+}
+
+/// A folder that outlasts the owner. A job's `TMPDIR` often ends with the job, so it comes last.
+#[cfg(anchor)]
+fn folder() -> PathBuf {
+    use std::{env, os::unix::fs::DirBuilderExt};
+
+    // An identity must serialise, and mean the same in any working directory.
+    let fits = |folder: &PathBuf| folder.is_absolute() && folder.to_str().is_some();
+    let named = |variable| env::var_os(variable).map(PathBuf::from).filter(fits);
+    let state = named("XDG_STATE_HOME").or_else(|| Some(named("HOME")?.join(".local/state")));
+    let is_usable = |folder: &PathBuf| {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
+            && rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    let lasting = state.map(|state| state.join("proc-group")).filter(is_usable);
+    lasting.or(Some(env::temp_dir()).filter(fits)).unwrap_or_else(|| "/tmp".into())
 }
 
 fn digest(secret: &[u8]) -> String {

@@ -76,6 +76,6 @@ impl StoreError {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Error::new(error.code(), error.to_string())
+        Error::new(error.code(), error.to_string()).with_source(error)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, time::Duration};
 
-use super::{AttemptId, Body, Envelope, Party, Record, Task, handle::Tenure};
+use super::{AttemptId, Body, Envelope, Party, Record, Task, handle::HeldLease};
 use crate::{
     Error,
     store::{Commit, Lease, StoreError},
@@ -52,8 +52,8 @@ impl Task {
         let handoff = async {
             let epoch = self.read(Record::epoch).await?.saturating_add(1);
             let mut task = self.clone();
-            (task.party, task.tenure) =
-                (party.clone(), Some(Tenure { lease: lease.clone(), epoch }));
+            (task.party, task.held_lease) =
+                (party.clone(), Some(HeldLease { lease: lease.clone(), epoch }));
             task.commit(&Envelope::handoff(self.id().clone(), party, epoch), &Commit::new())
                 .await?;
             Ok(Coordinator { task, lease: lease.clone(), epoch, time })

@@ -28,12 +28,12 @@ pub struct Task {
     board: Board,
     /// Who the messages are from that the handle writes itself.
     pub(super) party: Party,
-    pub(super) tenure: Option<Tenure>,
+    pub(super) held_lease: Option<HeldLease>,
 }
 
 /// What a coordinator's handle has beyond any other.
 #[derive(Debug, Clone)]
-pub(super) struct Tenure {
+pub(super) struct HeldLease {
     pub(super) lease: Lease,
     pub(super) epoch: u64,
 }
@@ -69,13 +69,13 @@ impl Task {
         let stream = StreamName::new("task", &id);
         let replica = Arc::new(Mutex::new(Replica::new(stream.clone(), Record::new(id.clone()))));
         let (board, party) = (Board::new(store.clone()), Party::operator("operator"));
-        Self { id, store, stream, replica, board, party, tenure: None }
+        Self { id, store, stream, replica, board, party, held_lease: None }
     }
 
     /// A handle without the lease that queries, cancels, retries and resolves under this name.
     #[must_use]
     pub fn as_operator(&self, name: impl Into<String>) -> Self {
-        Self { party: Party::operator(name), tenure: None, ..self.clone() }
+        Self { party: Party::operator(name), held_lease: None, ..self.clone() }
     }
 
     /// The task's id.
@@ -166,6 +166,6 @@ impl Task {
 
     /// The epoch that the handle acts in. An operator always acts in the current one.
     pub(super) fn epoch_in(&self, record: &Record) -> u64 {
-        self.tenure.as_ref().map_or(record.epoch(), |tenure| tenure.epoch)
+        self.held_lease.as_ref().map_or(record.epoch(), |held_lease| held_lease.epoch)
     }
 }

@@ -123,8 +123,8 @@ impl Task {
     }
 
     fn fence(&self, record: &Record, sent: &Envelope, commit: &mut Commit) -> Result<(), Error> {
-        match &self.tenure {
-            Some(tenure) => _ = commit.fence(&tenure.lease),
+        match &self.held_lease {
+            Some(held_lease) => _ = commit.fence(&held_lease.lease),
             None if record.needs_lease(sent) => {
                 let problem = format!("this takes the lease on {}; take it over first", self.id());
                 return Err(Error::new(Code::LeaseRequired, problem));

@@ -98,7 +98,7 @@ impl Postgres {
         connection: Connection,
         format: Format,
     ) -> Result<Self, StoreError> {
-        if STEPS.are_due(format) {
+        if once(&server, schema::should_migrate(&connection.client, format)).await? {
             once(&server, schema::migrate(&connection.client, STEPS)).await?;
         }
         let server = Arc::new(server);

@@ -6,10 +6,11 @@ use tokio_postgres::Client;
 use super::fault::Fault;
 use crate::format::{Format, Step, Steps};
 
-pub(super) const STEPS: Steps = Steps(&[Step {
-    sql: include_str!("format_1.sql"),
-    result: Format { version: 1, oldest_reader: 1, oldest_writer: 1 },
-}]);
+pub(super) const STEPS: Steps = Steps(&[
+    Step { sql: include_str!("format_1.sql"), result: Format::exactly(1) },
+    // The tables are the same. Their records have more to say.
+    Step { sql: "", result: Format::exactly(2) },
+]);
 
 /// The format of this release, which every query names.
 pub(super) fn program() -> i64 {
@@ -42,6 +43,16 @@ pub(super) async fn identify(client: &Client) -> Result<Format, Fault> {
     })
 }
 
+/// Whether it is worth locking every writer out for a migration, and this role may do so.
+pub(super) async fn should_migrate(client: &Client, found: Format) -> Result<bool, Fault> {
+    if found == Format::BLANK || !STEPS.are_due(found) {
+        return Ok(found == Format::BLANK);
+    }
+    let sql = "SELECT has_table_privilege('collab.format', 'UPDATE') AND NOT pg_is_in_recovery()";
+    Ok(client.query_typed_one(sql, &[]).await?.try_get(0)?
+        && STEPS.plan(found, count_live_leases(client).await?).1 != found)
+}
+
 /// Runs the steps that are due. After an error the connection must be closed, which rolls back.
 pub(super) async fn migrate(client: &Client, steps: Steps) -> Result<(), Fault> {
     // The lock comes first: a transaction that waited for it could go by stale catalogues.
@@ -54,16 +65,17 @@ pub(super) async fn migrate(client: &Client, steps: Steps) -> Result<(), Fault> 
             create_schema(client).await?;
             0
         } else {
-            lock_out_writers(client).await?
+            client.batch_execute("LOCK TABLE collab.format").await?;
+            count_live_leases(client).await?
         };
-        for Step { sql, result } in steps.plan(found, live_leases)? {
+        let (due, result) = steps.plan(found, live_leases);
+        for sql in due {
             client.batch_execute(sql).await?;
-            let sql =
-                "UPDATE collab.format SET version = $1, oldest_reader = $2, oldest_writer = $3";
-            client
-                .execute(sql, &[&result.version, &result.oldest_reader, &result.oldest_writer])
-                .await?;
         }
+        let sql = "UPDATE collab.format SET version = $1, oldest_reader = $2, oldest_writer = $3";
+        client
+            .execute(sql, &[&result.version, &result.oldest_reader, &result.oldest_writer])
+            .await?;
     }
     Ok(client.batch_execute("COMMIT; SELECT pg_advisory_unlock(1131176292, 0)").await?)
 }
@@ -74,9 +86,7 @@ async fn create_schema(client: &Client) -> Result<(), Fault> {
     Ok(client.batch_execute(sql).await?)
 }
 
-/// Gives the number of live leases.
-async fn lock_out_writers(client: &Client) -> Result<i64, Fault> {
-    client.batch_execute("LOCK TABLE collab.format").await?;
+async fn count_live_leases(client: &Client) -> Result<i64, Fault> {
     let sql = "SELECT count(*) FROM collab.leases WHERE holder IS NOT NULL AND expires > clock_timestamp()";
     Ok(client.query_typed_one(sql, &[]).await?.try_get(0)?)
 }
@@ -91,27 +101,24 @@ mod tests {
     use super::*;
     use crate::{Postgres, postgres::server::Server};
 
-    const BREAKING: Steps = Steps(&[
+    const LATER: Steps = Steps(&[
         Step { sql: STEPS.0[0].sql, result: STEPS.0[0].result },
-        Step {
-            sql: "CREATE TABLE collab.later ()",
-            result: Format { version: 2, oldest_reader: 1, oldest_writer: 2 },
-        },
+        Step { sql: STEPS.0[1].sql, result: STEPS.0[1].result },
+        Step { sql: "CREATE TABLE collab.later ()", result: Format::exactly(3) },
     ]);
 
     #[tokio::test]
-    async fn a_breaking_step_is_refused_until_the_leases_are_released() {
+    async fn an_older_program_is_locked_out_only_once_no_lease_is_live() {
         let Some(cluster) = PostgresCluster::start().await else { return };
         let url = cluster.database().await;
         let upgrade = async || {
             let connection = Server::find(&url).unwrap().connect().await.unwrap();
-            migrate(&connection.client, BREAKING).await
+            migrate(&connection.client, LATER).await
         };
         let old = Postgres::connect(&url).await.unwrap();
         let lease = old.acquire(&StreamName::new("s", 1), "me", Duration::MAX, None).await.unwrap();
 
-        let refusal = upgrade().await.unwrap_err().explain("test");
-        assert!(refusal.to_string().contains("1 live leases"), "{refusal}");
+        upgrade().await.unwrap();
 
         Commit::new().release(&lease).apply(&old).await.unwrap();
         upgrade().await.unwrap();

@@ -31,8 +31,22 @@ const PARAMETERS: &[(&str, Option<&str>)] = &[
     ("user", Some("PGUSER")),
 ];
 
-/// To ignore one of these would mean another server, or fewer checks, than the user asked for.
-const UNSUPPORTED: &[&str] = &["PGSERVICE", "PGSSLCRL", "PGSSLCRLDIR"];
+/// To ignore one of these would mean another server, or fewer checks, than the user asked for. Each
+/// comes with the values that ask for nothing but what we do anyway.
+const UNSUPPORTED: &[(&str, &[&str])] = &[
+    ("PGGSSENCMODE", &["disable", "prefer"]),
+    ("PGMINPROTOCOLVERSION", &["3.0"]),
+    ("PGREQUIREAUTH", &[]),
+    ("PGREQUIREPEER", &[]),
+    ("PGSERVICE", &[]),
+    ("PGSSLCERTMODE", &["allow"]),
+    ("PGSSLCRL", &[]),
+    ("PGSSLCRLDIR", &[]),
+    ("PGSSLMAXPROTOCOLVERSION", &["TLSv1.3"]),
+    ("PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+    ("PGSSLNEGOTIATION", &["postgres"]),
+    ("PGSSLSNI", &["1"]),
+];
 
 /// Has no `Debug`, since it holds the password.
 pub(super) struct Settings {
@@ -46,13 +60,23 @@ impl Settings {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, StoreError> {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-        if let Some(name) = UNSUPPORTED.iter().find(|name| variable(name).is_some()) {
-            return Err(invalid(format!("{name} is not supported")));
+        for (name, harmless) in UNSUPPORTED {
+            if variable(name).is_some_and(|value| !harmless.contains(&value.as_str())) {
+                return Err(invalid(format!("what {name} asks for is not supported")));
+            }
         }
         let defaults = PARAMETERS.iter().filter_map(|&(key, name)| Some((key, variable(name?)?)));
         let mut settings =
             Self { values: defaults.collect(), home: variable("HOME").map(Into::into) };
+        if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+            settings.values.entry("sslmode").or_insert_with(|| "require".into());
+        }
         settings.read_url(url.trim())?;
+        if settings.file("sslrootcert", ".postgresql/root.crt").is_some()
+            && settings.file("sslcrl", ".postgresql/root.crl").is_some()
+        {
+            return Err(invalid("the revocation list ~/.postgresql/root.crl is not supported"));
+        }
         Ok(settings)
     }
 
@@ -151,7 +175,19 @@ mod tests {
     }
 
     #[test]
-    fn a_service_file_is_not_silently_ignored() {
-        assert!(parse("postgres://", &[("PGSERVICE", "live")]).is_err());
+    fn a_variable_that_makes_psql_stricter_is_honoured_or_refused_by_name() {
+        for strict @ (name, _) in [
+            ("PGSERVICE", "live"),
+            ("PGREQUIREAUTH", "scram-sha-256"),
+            ("PGGSSENCMODE", "require"),
+            ("PGSSLCERTMODE", "require"),
+            ("PGREQUIREPEER", "postgres"),
+            ("PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
+        ] {
+            let refusal = parse("postgres://", &[strict]).err().unwrap();
+            assert!(refusal.to_string().contains(name), "{refusal}");
+        }
+        let honoured = [("PGREQUIRESSL", "1"), ("PGGSSENCMODE", "disable")];
+        assert_eq!(parse("postgres://", &honoured).unwrap().get("sslmode"), Some("require"));
     }
 }

@@ -7,7 +7,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileTypeExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
@@ -75,7 +75,9 @@ impl Bells {
     pub(super) fn sweep(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let made = entry.metadata().and_then(|metadata| metadata.modified());
-            if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE)) {
+            if entry.file_type().is_ok_and(|kind| kind.is_fifo())
+                && made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE))
+            {
                 retire(&entry.path());
             }
         }

@@ -27,6 +27,9 @@ impl Fault {
             Self::Sqlite(error) if extended_code(&error) == Some(ffi::SQLITE_IOERR_WRITE) => {
                 "a write failed; the disk may be full, or a quota or file size limit reached".into()
             }
+            Self::Sqlite(error) if extended_code(&error) == Some(ffi::SQLITE_IOERR_SHMSIZE) => {
+                "its index cannot grow; the disk may be full".into()
+            }
             Self::Sqlite(error) => match error.sqlite_error_code() {
                 Some(ErrorCode::DiskFull) => "the disk is full".into(),
                 Some(ErrorCode::ReadOnly) => "the file or its folder cannot be written".into(),
@@ -48,9 +51,9 @@ impl Fault {
     }
 }
 
-/// Whether a `COMMIT` that failed so may have reached the log whole.
-pub(super) fn may_have_landed(error: &rusqlite::Error) -> bool {
-    !matches!(extended_code(error), Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE))
+/// Whether a write failed for lack of room. A `COMMIT` that failed so has not reached the log whole.
+pub(super) fn is_out_of_room(error: &rusqlite::Error) -> bool {
+    matches!(extended_code(error), Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE))
 }
 
 fn extended_code(error: &rusqlite::Error) -> Option<i32> {

@@ -8,7 +8,7 @@ use std::{
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{DirBuilderExt, OpenOptionsExt},
+        fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
     sync::Mutex,
@@ -28,6 +28,8 @@ pub(super) struct Files {
     pub(super) database: PathBuf,
     /// The folder that writers lock in turn, and that holds the wake-up pipes.
     pub(super) waiters: PathBuf,
+    /// The database's device and inode, which no other file gets while we have it open.
+    identity: (u64, u64),
 }
 
 impl Files {
@@ -48,11 +50,9 @@ impl Files {
     /// The files of the store at `path`, by names that all its users agree on.
     pub(super) fn find(path: &Path) -> Result<Self, Fault> {
         let database = fs::canonicalize(path)?;
-        let mut waiters = database.clone().into_os_string();
-        waiters.push("-wait");
-        let files = Self { database, waiters: waiters.into() };
-
-        let metadata = fs::metadata(&files.database)?;
+        let metadata = fs::metadata(&database)?;
+        let identity = (metadata.dev(), metadata.ino());
+        let files = Self { waiters: beside(&database, "-wait"), database, identity };
         if metadata.is_dir() {
             return Err(io::Error::other("it is a directory, and a store is a file").into());
         }
@@ -66,6 +66,26 @@ impl Files {
             return Err(Fault::Foreign);
         }
         Ok(files)
+    }
+
+    pub(super) fn beside(&self, suffix: &str) -> PathBuf {
+        beside(&self.database, suffix)
+    }
+
+    /// Opens a file of our own in the waiters' folder, and makes both if need be.
+    pub(super) fn helper(&self, name: &str) -> io::Result<File> {
+        let open =
+            || File::options().append(true).create(true).mode(0o600).open(self.waiters.join(name));
+        open().or_else(|_| create_folder(&self.waiters).and_then(|()| open()))
+    }
+
+    /// SQLite would go on committing to a file that has been deleted or replaced.
+    pub(super) fn require_same(&self) -> io::Result<()> {
+        match fs::metadata(&self.database) {
+            Ok(found) if (found.dev(), found.ino()) == self.identity => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Err(io::Error::other("it has been deleted or replaced")),
+        }
     }
 
     /// The application id, read without locks, journal or log.
@@ -84,12 +104,27 @@ impl Files {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut db = Connection::open_with_flags(&self.database, flags)?;
         db.busy_handler(Some(wait_briefly))?;
-        // Closing then costs no sync, and the log stays for users who may not create one.
+        // The log stays, for users who may not create one. `closing` empties it.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         db.set_prepared_statement_cache_capacity(32);
         db.execute_batch("PRAGMA cache_size = -512")?;
         Ok(db)
     }
+}
+
+/// Moves the log into the database. False says that another connection was in the way for too long.
+pub(super) fn empty_log(db: &mut Connection, patience: Duration) -> rusqlite::Result<bool> {
+    db.pragma_update(None, "fullfsync", true)?;
+    db.busy_timeout(patience)?;
+    let blocked = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    db.busy_handler(Some(wait_briefly))?;
+    Ok(!blocked?)
+}
+
+fn beside(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 pub(super) fn create_folder(path: &Path) -> io::Result<()> {

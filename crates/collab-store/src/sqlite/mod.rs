@@ -1,6 +1,8 @@
 //! The store in a SQLite file.
 
 mod bell;
+mod closing;
+mod erase;
 mod fault;
 mod file;
 mod leases;
@@ -22,6 +24,7 @@ use tokio::sync::OnceCell;
 
 use self::{
     bell::Bells,
+    closing::Presence,
     fault::Fault,
     file::Files,
     probe::PipeProbe,
@@ -33,7 +36,9 @@ use crate::{format::Format, queue::Queue, watches::Watches};
 
 /// A store in a file on a local disk, shared by the processes of one machine.
 ///
-/// Clones share two connections and one thread, and their commits share syncs.
+/// Clones share two connections and one thread, and their commits share syncs. When the last user
+/// of the file on the machine is dropped, the log is moved into the file, which is then the whole
+/// store.
 #[derive(Clone)]
 pub struct Sqlite {
     reader: Reader,
@@ -42,25 +47,28 @@ pub struct Sqlite {
     bells: Arc<Bells>,
     watches: Watches,
     patience: Duration,
+    _presence: Option<Arc<Presence>>,
 }
 
 impl Sqlite {
     /// Opens the store for writing. Makes it, and the folders above it, if need be.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let (path, owned) = (path.as_ref(), path.as_ref().to_owned());
-        if !crate::address::may_be_path(&path.to_string_lossy()) {
-            return Err(StoreError::Invalid("a SQLite store's address is a file's path".into()));
-        }
+        crate::address::require_path(&path.to_string_lossy())?;
         let (store, format) = blocking(path, move || {
             Files::create(&owned)?;
             Self::connect(&owned, true)
         })
         .await?;
         STEPS.check_write(format)?;
-        store.migrated(format).await
+        if STEPS.are_due(format) {
+            store.write(Write::Connect).await?;
+        }
+        Ok(store)
     }
 
-    /// Opens the store if one has been made there, for a user who may have no right to write it.
+    /// Opens the store if one has been made there, for a user who may have no right to write it. An
+    /// older store is migrated by the first write.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Option<Self>, StoreError> {
         let (path, owned) = (path.as_ref(), path.as_ref().to_owned());
         let found = blocking(path, move || {
@@ -68,10 +76,7 @@ impl Sqlite {
         });
         match found.await? {
             None | Some((_, Format::BLANK)) => Ok(None),
-            Some((store, format)) => {
-                STEPS.check_read(format)?;
-                store.migrated(format).await.map(Some)
-            }
+            Some((store, format)) => STEPS.check_read(format).map(|()| Some(store)),
         }
     }
 
@@ -89,13 +94,15 @@ impl Sqlite {
     }
 
     fn connect(path: &Path, to_write: bool) -> Result<(Self, Format), Fault> {
-        let files = Files::find(path)?;
+        let files = Arc::new(Files::find(path)?);
         let mut db = files.connect()?;
         if to_write && db.is_readonly(MAIN_DB)? {
             return Err(io::Error::other("the file cannot be written").into());
         }
         let format = schema::identify(&*db.transaction()?)?;
+        let is_used = to_write || format != Format::BLANK;
         let store = Self {
+            _presence: is_used.then(|| Arc::new(Presence::enter(Arc::clone(&files)))),
             bells: Arc::new(Bells::new(files.waiters.clone())),
             reader: Reader::new(files, db),
             writer: Arc::default(),
@@ -103,13 +110,6 @@ impl Sqlite {
             patience: Duration::from_secs(30),
         };
         Ok((store, format))
-    }
-
-    async fn migrated(self, format: Format) -> Result<Self, StoreError> {
-        if STEPS.are_due(format) {
-            self.write(Write::Migrate).await?;
-        }
-        Ok(self)
     }
 
     async fn write(&self, write: Write) -> Result<u64, StoreError> {

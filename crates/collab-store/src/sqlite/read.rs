@@ -25,10 +25,18 @@ pub(super) fn state(db: &Connection, stream: &StreamName) -> Result<StreamState,
         }
         None => StreamState::Absent,
     };
-    if !matches!(state, StreamState::Live { .. }) && has_records_after(db, stream, 0)? {
+    if !matches!(state, StreamState::Live { .. })
+        && has_records_after(db, stream, 0)?
+        && !is_being_erased(db, stream)?
+    {
         return Err(headless(stream).into());
     }
     Ok(state)
+}
+
+fn is_being_erased(db: &Connection, stream: &StreamName) -> rusqlite::Result<bool> {
+    Ok(db.table_exists(None, "erasing")?
+        && db.prepare("SELECT 1 FROM erasing WHERE stream = ?")?.exists([stream.as_str()])?)
 }
 
 pub(super) fn has_records_after(
@@ -48,7 +56,7 @@ pub(super) fn page(
 ) -> Result<Page, Fault> {
     let locate = |fault: Fault| fault.at(stream, after.saturating_add(1));
     let state = state(db, stream).map_err(locate)?;
-    let mut records = Vec::new();
+    let (mut records, limit) = (Vec::new(), if state == StreamState::Removed { 0 } else { limit });
     // Sound records come first; the next read then starts at the fault.
     match fill(db, stream, after, limit, &mut records) {
         Err(fault) if records.is_empty() => Err(locate(fault)),

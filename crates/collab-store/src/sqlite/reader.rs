@@ -19,8 +19,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(files: Files, db: Connection) -> Self {
-        Self { files: Arc::new(files), db: Arc::new(Mutex::new(db)) }
+    pub(super) fn new(files: Arc<Files>, db: Connection) -> Self {
+        Self { files, db: Arc::new(Mutex::new(db)) }
     }
 
     /// Runs queries on one snapshot.

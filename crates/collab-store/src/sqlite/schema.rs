@@ -8,10 +8,10 @@ use crate::format::{Format, Step, Steps};
 /// "Clab", in the file's header.
 pub(super) const APPLICATION_ID: i32 = 0x436c_6162;
 
-pub(super) const STEPS: Steps = Steps(&[Step {
-    sql: include_str!("format_1.sql"),
-    result: Format { version: 1, oldest_reader: 1, oldest_writer: 1 },
-}]);
+pub(super) const STEPS: Steps = Steps(&[
+    Step { sql: include_str!("format_1.sql"), result: Format::exactly(1) },
+    Step { sql: include_str!("format_2.sql"), result: Format::exactly(2) },
+]);
 
 pub(super) fn application_id(db: &Connection) -> rusqlite::Result<i32> {
     db.query_row("PRAGMA application_id", [], |row| row.get(0))
@@ -43,13 +43,12 @@ pub(super) fn migrate(db: &Connection, steps: Steps) -> Result<(), Fault> {
         return Ok(());
     }
     let live_leases = if found == Format::BLANK { 0 } else { leases::count_live(db)? };
-    for Step { sql, result } in steps.plan(found, live_leases)? {
-        db.execute_batch(sql)?;
-        db.execute(
-            "UPDATE format SET version = ?, oldest_reader = ?, oldest_writer = ?",
-            (result.version, result.oldest_reader, result.oldest_writer),
-        )?;
-    }
+    let (mut due, result) = steps.plan(found, live_leases);
+    due.try_for_each(|sql| db.execute_batch(sql))?;
+    db.execute(
+        "UPDATE format SET version = ?, oldest_reader = ?, oldest_writer = ?",
+        (result.version, result.oldest_reader, result.oldest_writer),
+    )?;
     Ok(db.pragma_update(None, "application_id", APPLICATION_ID)?)
 }
 
@@ -61,44 +60,20 @@ mod tests {
 
     use super::*;
 
-    const FIRST: Step = Step { sql: STEPS.0[0].sql, result: STEPS.0[0].result };
+    const OLD: Steps = Steps(STEPS.0.split_at(1).0);
 
-    const fn second(oldest_writer: i64) -> Step {
-        let result = Format { version: 2, oldest_reader: 1, oldest_writer };
-        Step { sql: "CREATE TABLE later (x)", result }
-    }
+    #[test]
+    fn an_older_program_is_locked_out_only_once_no_lease_is_live() {
+        let (db, name) = (Connection::open_in_memory().unwrap(), StreamName::new("s", 1));
+        migrate(&db, OLD).unwrap();
+        leases::acquire(&db, &name, "worker", Duration::MAX, None).unwrap();
 
-    const GENTLE: Steps = Steps(&[FIRST, second(1)]);
-    const BREAKING: Steps = Steps(&[FIRST, second(2)]);
-
-    fn store_with_a_lease(time: Duration) -> Connection {
-        let db = Connection::open_in_memory().unwrap();
         migrate(&db, STEPS).unwrap();
-        leases::acquire(&db, &StreamName::new("s", 1), "worker", time, None).unwrap();
-        db
-    }
+        assert!(db.table_exists(None, "erasing").unwrap());
+        migrate(&db, OLD).unwrap();
 
-    #[test]
-    fn a_step_that_holders_can_follow_runs_under_them() {
-        let db = store_with_a_lease(Duration::MAX);
-        migrate(&db, GENTLE).unwrap();
-        assert!(db.table_exists(None, "later").unwrap());
+        leases::acquire(&db, &name, "worker", Duration::ZERO, None).unwrap();
         migrate(&db, STEPS).unwrap();
-        assert_eq!(format(&db).unwrap(), GENTLE.latest());
-    }
-
-    #[test]
-    fn a_breaking_step_is_refused_while_a_lease_is_live() {
-        let db = store_with_a_lease(Duration::MAX);
-        let refusal = migrate(&db, BREAKING).unwrap_err();
-        assert!(matches!(refusal, Fault::Refused(StoreError::Unavailable(_))), "{refusal:?}");
-        assert!(!db.table_exists(None, "later").unwrap());
-    }
-
-    #[test]
-    fn a_breaking_step_runs_once_leases_have_expired() {
-        let db = store_with_a_lease(Duration::ZERO);
-        migrate(&db, BREAKING).unwrap();
-        assert!(matches!(migrate(&db, STEPS), Err(Fault::Refused(StoreError::TooNew(_)))));
+        assert!(matches!(migrate(&db, OLD), Err(Fault::Refused(StoreError::TooNew(_)))));
     }
 }

@@ -16,10 +16,19 @@ use crate::row::{overgrown, signed};
 
 #[derive(Debug)]
 pub(super) enum Write {
-    Migrate,
+    /// Nothing but what any first write does, which is to make or migrate the store.
+    Connect,
     Commit(Commit),
-    Acquire { name: StreamName, holder: String, time: Duration, dead: Option<u64> },
-    Renew { lease: Lease, time: Duration },
+    Acquire {
+        name: StreamName,
+        holder: String,
+        time: Duration,
+        dead: Option<u64>,
+    },
+    Renew {
+        lease: Lease,
+        time: Duration,
+    },
 }
 
 impl Write {
@@ -27,10 +36,13 @@ impl Write {
     /// fence takes the earlier grant to disk with it.
     pub(super) fn is_synced(&self) -> bool {
         match self {
-            Self::Migrate => true,
             Self::Commit(commit) => commit.is_synced(),
-            Self::Acquire { .. } | Self::Renew { .. } => false,
+            Self::Connect | Self::Acquire { .. } | Self::Renew { .. } => false,
         }
+    }
+
+    pub(super) fn removes(&self) -> bool {
+        matches!(self, Self::Commit(commit) if commit.appends().iter().any(Append::removes))
     }
 
     pub(super) fn changed_streams(&self) -> impl Iterator<Item = &StreamName> {
@@ -41,11 +53,9 @@ impl Write {
 
     /// Gives the fence of an acquired lease, else 0.
     pub(super) fn run(&self, db: &Connection) -> Result<u64, Fault> {
-        if !matches!(self, Self::Migrate) {
-            STEPS.check_write(schema::format(db)?)?;
-        }
+        STEPS.check_write(schema::format(db)?)?;
         match self {
-            Self::Migrate => schema::migrate(db, STEPS)?,
+            Self::Connect => {}
             Self::Commit(commit) => {
                 check(db, commit)?;
                 apply(db, commit)?;
@@ -94,7 +104,7 @@ fn apply(db: &Connection, commit: &Commit) -> Result<(), Fault> {
 }
 
 fn remove(db: &Connection, stream: &StreamName) -> rusqlite::Result<()> {
-    db.execute("DELETE FROM records WHERE stream = ?", [stream.as_str()])?;
+    db.execute("INSERT OR IGNORE INTO erasing VALUES (?)", [stream.as_str()])?;
     db.execute(
         "INSERT INTO streams VALUES (NULL, ?, ?, 0, x'', 0, TRUE)
          ON CONFLICT (name) DO UPDATE SET removed = TRUE",

@@ -11,8 +11,10 @@ use tokio::sync::mpsc;
 
 use super::{
     bell::Bells,
-    fault::{Fault, may_have_landed},
+    erase,
+    fault::{Fault, is_out_of_room},
     file::{Files, create_folder},
+    schema::{self, STEPS},
     write::Write,
 };
 use crate::queue::{self, CAPACITY, Queue};
@@ -38,18 +40,28 @@ fn run(files: &Files, bells: &Bells, mut jobs: mpsc::Receiver<Job>) {
         let waiting = std::iter::from_fn(|| jobs.try_recv().ok()).take(CAPACITY);
         let batch: Vec<Job> = [first].into_iter().chain(waiting).filter(Job::claim).collect();
         let outcomes = turn.map_err(Fault::from).and_then(|_turn| {
+            let removes = batch.iter().any(|job| job.write.removes());
+            if removes {
+                erase::give_up_reserve(files);
+            }
+            let is_first = writer.is_none();
             let writer = match &mut writer {
                 Some(writer) => writer,
                 none => none.insert(Writer::connect(files)?),
             };
-            Ok(writer.write_each(&batch))
+            let mut outcomes = writer.write_each(&batch);
+            if removes || is_first {
+                writer.tidy_up(&batch, &mut outcomes);
+            }
+            Ok(outcomes)
         });
         let outcomes =
             outcomes.unwrap_or_else(|fault| vec![Err(fault.explain(&files.database)); batch.len()]);
         for (job, outcome) in batch.into_iter().zip(outcomes) {
             // Before the reply, after which the process may exit.
-            if outcome.is_ok() {
-                job.write.changed_streams().for_each(|stream| bells.ring(stream));
+            match &outcome {
+                Ok(_) => job.write.changed_streams().for_each(|stream| bells.ring(stream)),
+                Err(error) => tracing::debug!(%error, "a write was refused or failed"),
             }
             job.finish(outcome);
         }
@@ -59,8 +71,7 @@ fn run(files: &Files, bells: &Bells, mut jobs: mpsc::Receiver<Job>) {
 struct Turn(File);
 
 fn take_turn(files: &Files) -> io::Result<Turn> {
-    // SQLite would go on committing to a file that has been deleted.
-    std::fs::metadata(&files.database)?;
+    files.require_same()?;
     let folder = File::open(&files.waiters)
         .or_else(|_| create_folder(&files.waiters).and_then(|()| File::open(&files.waiters)))?;
     loop {
@@ -86,12 +97,29 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn connect(files: &'a Files) -> Result<Self, Fault> {
-        let mut db = files.connect()?;
-        // A new store is made before it has a log, so that the file alone says what it is.
         if std::fs::metadata(&files.database)?.len() == 0 {
+            // They are a deleted store's, whose processes may still be using them.
+            for left_behind in ["-wal", "-shm"] {
+                let _ = std::fs::remove_file(files.beside(left_behind));
+            }
+        }
+        let mut db = files.connect()?;
+        // Zeroes what is freed within a page. Whole pages are left to `erase`.
+        db.execute_batch("PRAGMA secure_delete = FAST")?;
+        // A new store is made before it has a log, so that the file alone says what it is.
+        let found = schema::identify(&*db.transaction()?)?;
+        if STEPS.are_due(found) {
+            tracing::info!(?found, "making or migrating the store");
+            db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            Write::Migrate.run(&transaction)?;
+            schema::migrate(&transaction, STEPS)?;
             transaction.commit()?;
+            // No lease is live then, so this holds nobody up.
+            if schema::format(&db)? == STEPS.latest()
+                && let Err(error) = erase::allow_shrinking(&db)
+            {
+                tracing::warn!(%error, "could not rewrite the store; the next removal tries again");
+            }
         }
         db.execute_batch(
             "PRAGMA journal_mode = WAL;
@@ -100,6 +128,27 @@ impl<'a> Writer<'a> {
              PRAGMA journal_size_limit = 4194304;",
         )?;
         Ok(Self { files, db, synced: None })
+    }
+
+    /// Finishes every removal, also one that a killed process began.
+    fn tidy_up(&mut self, batch: &[Job], outcomes: &mut [Outcome]) {
+        if erase::is_unfinished(&self.db).unwrap_or(false) {
+            erase::give_up_reserve(self.files);
+            if let Err(error) = erase::finish(&mut self.db) {
+                let cause = Fault::from(error).explain(&self.files.database);
+                tracing::warn!(%cause, "could not erase what was removed");
+                let message =
+                    format!("it is removed, and a later write will erase its bytes: {cause}");
+                for (_, outcome) in batch
+                    .iter()
+                    .zip(outcomes)
+                    .filter(|(job, outcome)| job.write.removes() && outcome.is_ok())
+                {
+                    *outcome = Err(StoreError::Unavailable(message.clone()));
+                }
+            }
+        }
+        erase::fill_reserve(self.files);
     }
 
     fn write_each(&mut self, batch: &[Job]) -> Vec<Outcome> {
@@ -141,7 +190,7 @@ impl<'a> Writer<'a> {
         let outcomes = outcomes.collect::<Result<_, _>>()?;
         match transaction.commit() {
             Ok(()) => Ok(outcomes),
-            Err(error) if may_have_landed(&error) => {
+            Err(error) if !is_out_of_room(&error) => {
                 let cause = Fault::from(error).explain(&self.files.database);
                 Err(StoreError::Unknown(cause.to_string()).into())
             }

@@ -2,9 +2,20 @@ use collab_core::store::StoreError;
 
 #[tokio::test]
 async fn a_mistyped_url_is_not_taken_for_a_path() {
-    for address in
-        ["", "postgre://me:hunter2@db/x", "postgres:/me:hunter2@db", "host=db password=hunter2"]
-    {
+    for address in [
+        "",
+        "postgre://me:hunter2@db/x",
+        "postgres:/me:hunter2@db",
+        "host=db password=hunter2",
+        "host=db dbname=c",
+        " dbname = c",
+        "sqlite:a.db",
+        "jdbc:postgresql:c",
+        "file:a.db?mode=ro",
+        ":memory:",
+        "~/a.db",
+        "a.db\r",
+    ] {
         let error = collab_store::open(address).await.unwrap_err();
         assert!(
             matches!(&error, StoreError::Invalid(text) if !text.contains("hunter2")),

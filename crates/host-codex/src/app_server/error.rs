@@ -111,6 +111,6 @@ fn classify(code: i64, message: &str) -> Code {
 
 impl From<Error> for collab_core::Error {
     fn from(error: Error) -> Self {
-        Self::new(error.code(), error.to_string())
+        Self::new(error.code(), error.to_string()).with_source(error)
     }
 }

@@ -124,7 +124,11 @@ async fn a_kept_receipt_outlasts_a_stop_and_a_drop() {
 
 #[tokio::test]
 async fn a_live_owner_needs_no_disk_for_its_proof() {
-    if alone(|command| _ = command.env("TMPDIR", "/no/such/folder")).await {
+    if alone(|command| {
+        _ = command.envs([("TMPDIR", "/no/such/folder"), ("XDG_STATE_HOME", "/dev/null")])
+    })
+    .await
+    {
         let tree = Command::new("cat").spawn().await.unwrap();
         assert_stopped(soon(tree.stop(forced())).await.report(), Scope::Contained);
     }

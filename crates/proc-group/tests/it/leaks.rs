@@ -18,7 +18,7 @@ fn children() -> usize {
 }
 
 fn files() -> usize {
-    fs::read_dir(env::temp_dir()).unwrap().count()
+    crate::support::receipts(env::var_os("XDG_STATE_HOME").unwrap().as_ref()).len()
 }
 
 async fn cycle() {

@@ -36,7 +36,12 @@ impl Remote {
         let yard = Yard::new();
         let mut command = this_program();
         command.args(["--exact", "owner::play_owner", "--ignored", "--nocapture"]).process_group(0);
-        command.env("TEST_YARD", yard.path()).env("TMPDIR", yard.path()).envs(vars.iter().copied());
+        // A receipt must not depend on the temporary folder, which may go with its owner.
+        command.env("TMPDIR", "/no/such/folder");
+        command
+            .env("TEST_YARD", yard.path())
+            .env("XDG_STATE_HOME", yard.path())
+            .envs(vars.iter().copied());
         let mut owner = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
 
         let mut lines = BufReader::new(owner.stdout.as_mut().unwrap()).lines();

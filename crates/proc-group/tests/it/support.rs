@@ -160,7 +160,10 @@ impl Drop for Yard {
 }
 
 pub(crate) fn receipts(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(folder.join("proc-group"))
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "receipt")).collect()
 }
 
@@ -192,7 +195,7 @@ pub(crate) async fn alone(prepare: impl FnOnce(&mut tokio::process::Command)) ->
     command
         .args(["--exact", test.name().unwrap()])
         .env("TEST_ALONE", "1")
-        .env("TMPDIR", temp.path());
+        .env("XDG_STATE_HOME", temp.path());
     prepare(&mut command);
     assert_tests_pass(&mut command).await;
     false

@@ -25,6 +25,10 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+fn pipes_in(folder: &Path) -> Vec<PathBuf> {
+    entries(folder).into_iter().filter(|path| !path.is_file()).collect()
+}
+
 fn beside(store: &Sqlite, suffix: &str) -> PathBuf {
     format!("{}{suffix}", store.path().display()).into()
 }
@@ -87,8 +91,39 @@ async fn a_deleted_store_takes_no_commit_and_does_not_come_back() {
     let (store, folder) = fresh().await.unwrap();
     fs::remove_dir_all(&folder).unwrap();
     let outcome = store.commit(&appending(&name("a"), Head::EMPTY, "lost")).await;
-    assert_unavailable(outcome, "No such file");
+    assert_unavailable(outcome, "deleted or replaced");
     assert!(!folder.path().exists());
+}
+
+#[tokio::test]
+async fn a_store_that_was_replaced_takes_no_commit_and_spares_the_new_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    let old = Sqlite::open(&path).await.unwrap();
+    let head = append(&old, &name("a"), Head::EMPTY, "old").await;
+    fs::remove_file(&path).unwrap();
+
+    let new = Sqlite::open(&path).await.unwrap();
+    append(&new, &name("b"), Head::EMPTY, "new").await;
+    assert_unavailable(old.commit(&appending(&name("a"), head, "late")).await, "replaced");
+    assert_eq!(new.names("", None, 9).await.unwrap(), [name("b")]);
+}
+
+#[test]
+fn once_its_last_user_has_left_the_one_file_is_the_whole_store() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let (path, copy) = (folder.path().join("store.db"), folder.path().join("copy.db"));
+    let head = runtime().block_on(async {
+        let writer = Sqlite::open(&path).await.unwrap();
+        let _reader = Sqlite::open_existing(&path).await.unwrap();
+        let head = append(&writer, &name("a"), Head::EMPTY, "one").await;
+        drop(writer);
+        head
+    });
+    fs::copy(&path, &copy).unwrap();
+    let found = runtime().block_on(async { verify(&Sqlite::open(&copy).await?, &name("a")).await });
+    assert_eq!(found, Ok(head));
 }
 
 #[tokio::test]
@@ -177,17 +212,18 @@ async fn the_log_stays_short_when_each_opening_commits_once() {
 async fn pipes_go_with_their_waiters_and_old_ones_are_swept() {
     let (store, _folder) = fresh().await.unwrap();
     let pipes = beside(&store, "-wait");
-    let left_behind = fs::File::create(pipes.join("left-behind")).unwrap();
-    left_behind.set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    nix::unistd::mkfifo(&pipes.join("left-behind"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let left_behind = fs::File::options().read(true).write(true).open(pipes.join("left-behind"));
+    left_behind.unwrap().set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
 
     let a = name("a");
     let mut waiting = store.changed(&a, 0);
     assert!((&mut waiting).now_or_never().is_none());
-    eventually("the sweep", || !pipes.join("left-behind").exists() && entries(&pipes).len() == 1)
+    eventually("the sweep", || !pipes.join("left-behind").exists() && pipes_in(&pipes).len() == 1)
         .await;
     append(&store, &a, Head::EMPTY, "one").await;
     guarded(waiting).await.unwrap();
-    eventually("no pipe", || entries(&pipes).is_empty()).await;
+    eventually("no pipe", || pipes_in(&pipes).is_empty()).await;
 }
 
 #[cfg(target_os = "linux")]
@@ -197,7 +233,7 @@ async fn a_lost_wake_up_only_delays() {
     let (a, pipes) = (name("a"), beside(&store, "-wait"));
     let head = append(&store, &a, Head::EMPTY, "one").await;
     store.changed(&a, 0).await.unwrap();
-    fs::remove_file(&entries(&pipes)[0]).unwrap();
+    fs::remove_file(&pipes_in(&pipes)[0]).unwrap();
     append(&store, &a, head, "two").await;
     guarded(store.changed(&a, 1)).await.unwrap();
 }

@@ -1,3 +1,4 @@
+mod erasing;
 mod files;
 mod processes;
 

@@ -1,0 +1,2 @@
+-- Removed streams whose records are still to be erased.
+CREATE TABLE erasing (stream TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
