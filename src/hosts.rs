@@ -84,7 +84,10 @@ mod claude {
     use super::{Arc, Error, Host, Permissions, Profile, RunOptions};
 
     pub(super) fn host(profile: &Profile, options: &RunOptions) -> Arc<dyn Host> {
-        let claude = Claude::from_profile(profile);
+        let mut claude = Claude::from_profile(profile);
+        if options.trust_project {
+            claude = claude.trust_project(true);
+        }
         Arc::new(if options.no_customisations {
             claude.customisations(Customisations::Disabled)
         } else {

@@ -16,11 +16,11 @@ pub use collab_store::Postgres;
 pub use collab_store::Sqlite;
 pub use collab_store::{open as open_store, open_existing as open_existing_store};
 pub use harness_session::{
-    Action, Admission, Answered, Approvals, Catalog, Choice, Decision, Doubt, Ending, Entry, Event,
-    Events, Failure, FailureKind, HostSettings, InterruptReason, Launcher, Notice, Origin, Outcome,
-    Permissions, Phase, Prepared, Prompt, Question, QuestionOption, Review, ReviewKind, Session,
-    SessionBuilder, SessionRunner, Settings, Status, Steer, SteerFate, Subject, Tenure, ToolCall,
-    ToolResult, Turn, Unproven, Usage, Worker, WorkerProgram, host,
+    Action, Admission, Answered, Approvals, Catalog, Choice, Decision, Denial, Doubt, Ending,
+    Entry, Event, Events, Failure, FailureKind, HeldLease, HostSettings, InterruptReason, Launcher,
+    Notice, Origin, Outcome, Permissions, Phase, Prepared, Prompt, Question, QuestionOption,
+    Review, ReviewKind, Session, SessionBuilder, SessionRunner, Settings, Status, Steer, SteerFate,
+    Subject, ToolCall, ToolResult, Turn, Unproven, Usage, Worker, WorkerProgram, host,
 };
 #[cfg(feature = "claude")]
 pub use host_claude::{self as claude, Claude, PermissionMode};

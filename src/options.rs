@@ -70,6 +70,9 @@ pub(crate) struct RunOptions {
     #[cfg_attr(feature = "cli", arg(long, value_name = "NAME"))]
     pub env: Vec<String>,
 
+    /// Load the project's own settings, hooks and MCP servers, which can run programs
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub trust_project: bool,
     /// default, acceptEdits, plan, dontAsk, auto or bypassPermissions
     #[cfg_attr(feature = "cli", arg(long, value_name = "MODE", help_heading = "Claude"))]
     pub permission_mode: Option<String>,
@@ -86,9 +89,7 @@ pub(crate) struct RunOptions {
     /// Let commands in a workspace-write sandbox use the network
     #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Codex"))]
     pub network: Option<bool>,
-    /// Load the project's own Codex configuration
-    #[cfg_attr(feature = "cli", arg(long, help_heading = "Codex"))]
-    pub trust_project: bool,
+
     /// Unarchive the conversation if it is archived
     #[cfg_attr(feature = "cli", arg(long, help_heading = "Codex"))]
     pub unarchive: bool,
@@ -103,7 +104,6 @@ impl RunOptions {
             (self.sandbox.is_some(), "sandbox", "codex"),
             (self.approval_policy.is_some(), "approval-policy", "codex"),
             (self.network.is_some(), "network", "codex"),
-            (self.trust_project, "trust-project", "codex"),
             (self.unarchive, "unarchive", "codex"),
         ];
         all.into_iter().filter(|(given, ..)| *given).map(|(_, option, host)| (option, host))

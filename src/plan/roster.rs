@@ -7,7 +7,7 @@ use collab_core::{
     store::{Commit, Cursor, Head, Lease, Store, StoreError, StreamName, StreamState},
     task::Attempt,
 };
-use harness_session::Tenure;
+use harness_session::HeldLease;
 use proc_group::MachineId;
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ impl Roster {
         let mut names = store.names(prefix.as_str(), None, NAMES_PER_PAGE).await?;
         while !names.is_empty() {
             for name in &names {
-                if Tenure::holder(store, name).await?.is_some()
+                if HeldLease::holder(store, name).await?.is_some()
                     && let Some(record) = Cursor::at_checkpoint(store, name.clone())
                         .await?
                         .next_page(store)

@@ -7,7 +7,7 @@ use collab_core::{
     store::{IntoStore, Store},
     task::{Coordinator, Party, Record, Task},
 };
-use harness_session::{Launcher, Tenure};
+use harness_session::{HeldLease, Launcher};
 use proc_group::MachineId;
 
 use super::{
@@ -39,7 +39,7 @@ pub struct Run {
     plans: PlanRunner,
     plan: Plan,
     coordinator: Coordinator,
-    tenure: Tenure,
+    held_lease: HeldLease,
 }
 
 impl PlanRunner {
@@ -48,7 +48,7 @@ impl PlanRunner {
         Self {
             store: store.into_store(),
             launcher: Arc::new(launcher),
-            lease_time: Tenure::DEFAULT_TIME,
+            lease_time: HeldLease::DEFAULT_TIME,
         }
     }
 
@@ -89,10 +89,10 @@ impl PlanRunner {
         let task = self.open(plan).await?;
         let party =
             Party::agent(format!("coordinator {} on {}", std::process::id(), MachineId::current()));
-        let (tenure, coordinator) =
-            match Tenure::coordinate(&self.store, &task, party, self.lease_time).await {
+        let (held_lease, coordinator) =
+            match HeldLease::coordinate(&self.store, &task, party, self.lease_time).await {
                 Err(error) if error.code() == Code::LeaseHeld => {
-                    let holder = Tenure::holder(&*self.store, task.stream()).await?;
+                    let holder = HeldLease::holder(&*self.store, task.stream()).await?;
                     let pid =
                         holder.map(|it| format!(" (process {})", it.pid())).unwrap_or_default();
                     let message = format!("task {} already has a coordinator{pid}", plan.id());
@@ -100,7 +100,7 @@ impl PlanRunner {
                 }
                 taken => taken?,
             };
-        Ok(Run { plans: self.clone(), plan: plan.clone(), coordinator, tenure })
+        Ok(Run { plans: self.clone(), plan: plan.clone(), coordinator, held_lease })
     }
 
     async fn open(&self, plan: &Plan) -> Result<Task, Error> {
@@ -137,10 +137,10 @@ impl Run {
     /// A review does not end it: the attempt waits for its answer. An error that holds up one
     /// subtask is returned once the others have run.
     pub async fn finish(self) -> Result<TaskStatus, Error> {
-        let Self { plans, plan, coordinator, tenure } = self;
+        let Self { plans, plan, coordinator, held_lease } = self;
         let scheduled = tokio::select! {
             scheduled = Scheduler::new(&plans, &coordinator, &plan).run() => scheduled,
-            lost = tenure.lost() => return Err(lost),
+            lost = held_lease.lost() => return Err(lost),
         };
         let released = coordinator.release().await;
         scheduled.and(released)?;

@@ -31,11 +31,38 @@ pub struct ToolResult {
     pub name: String,
     /// Whether it ran and succeeded.
     pub ok: bool,
-    /// Its output, as far as the host kept it.
+    /// Its output. Of one over [`MAX_OUTPUT_BYTES`](Self::MAX_OUTPUT_BYTES), a session keeps the
+    /// start and the end, with a line between them that says how much is missing.
     pub output: String,
+    /// How many bytes of the output are missing.
+    #[serde(default)]
+    pub cut: u64,
 }
 
-/// Trouble that does not end the turn: a retry, or a rate limit that is near or reached.
+/// Something that the agent tried and was not allowed to do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Denial {
+    /// The host's id for the tool call, if it named one.
+    pub call: Option<String>,
+    /// One line on what was tried, such as the command or the file.
+    pub summary: String,
+    /// Why it was not allowed. It is empty if nobody said.
+    pub reason: String,
+}
+
+impl Denial {
+    /// A denial with all its parts.
+    pub fn new(
+        call: Option<String>,
+        summary: impl Into<String>,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self { call, summary: summary.into(), reason: reason.into() }
+    }
+}
+
+/// Something to know that does not end the turn, such as a retry or a rate limit that is near.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Notice {
@@ -78,6 +105,9 @@ impl ToolCall {
 }
 
 impl ToolResult {
+    /// The most of one call's output that a session keeps. Half of it is also shown as it comes.
+    pub const MAX_OUTPUT_BYTES: usize = 128 * 1024;
+
     /// A result with all its parts.
     pub fn new(
         call: impl Into<String>,
@@ -85,7 +115,18 @@ impl ToolResult {
         ok: bool,
         output: impl Into<String>,
     ) -> Self {
-        Self { call: call.into(), name: name.into(), ok, output: output.into() }
+        Self { call: call.into(), name: name.into(), ok, output: output.into(), cut: 0 }
+    }
+
+    /// Takes the middle out of an output that is too long to keep.
+    pub(crate) fn shorten(&mut self) {
+        let (output, half) = (&self.output, Self::MAX_OUTPUT_BYTES / 2);
+        if output.len() > Self::MAX_OUTPUT_BYTES {
+            let start = &output[..output.floor_char_boundary(half)];
+            let end = &output[output.ceil_char_boundary(output.len() - half)..];
+            self.cut = self.cut.saturating_add((output.len() - start.len() - end.len()) as u64);
+            self.output = format!("{start}\n[… {} bytes cut …]\n{end}", self.cut);
+        }
     }
 }
 

@@ -63,7 +63,8 @@ impl<'a> Action<'a> {
 /// A hook that can refuse an [`Action`]. A plain closure is one.
 ///
 /// It is asked when a call arrives, and again right before the host is touched. The session waits
-/// for it, so it should be quick and must not call the session.
+/// for it, so it should be quick and must not call the session. If it holds up a stop, an interrupt
+/// or a limit for over a second, it is dropped and counts as a refusal.
 #[async_trait]
 pub trait Admission: Send + Sync + 'static {
     /// Allows the action, or gives the reason against it.

@@ -9,7 +9,7 @@ use collab_core::{
 };
 
 use crate::{
-    Events, Status, Tenure,
+    Events, HeldLease, Status,
     journal::{self, inbox},
 };
 
@@ -96,7 +96,7 @@ impl Catalog {
             return Err(Error::new(Code::AttemptOpen, message));
         }
         // No lease is taken: any holder's first act is to move the head that this commit names.
-        if Tenure::holder(store, &journal::stream(session)).await?.is_some() {
+        if HeldLease::holder(store, &journal::stream(session)).await?.is_some() {
             return Err(in_use());
         }
         let journal::Loaded { state, writer } = journal::load(store, session).await?;
@@ -109,6 +109,7 @@ impl Catalog {
         let mut commit = Commit::new();
         commit.stream(&journal::stream(session), writer.head()).remove();
         commit.stream(&inbox::stream(session), inbox::head(store, session).await?).remove();
+        crate::death_note::remove(session);
         commit.apply(store).await.map_err(|error| {
             if error.code() == Code::StoreConflict { in_use() } else { error.into() }
         })

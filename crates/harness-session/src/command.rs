@@ -11,7 +11,7 @@ use crate::{Decision, Prompt, Settings, host::Profile};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub id: CommandId,
-    /// After this, it is refused instead of begun.
+    /// After this, a holder that comes across it refuses it.
     pub deadline: Option<Timestamp>,
     pub command: Command,
     /// How the caller would have the host started from now on.
@@ -26,6 +26,10 @@ pub(crate) enum Command {
     Send {
         turn: TurnId,
         prompt: Prompt,
+    },
+    /// Turns away the send of this turn, if that still waits for the host.
+    Withdraw {
+        turn: TurnId,
     },
     Steer {
         turn: TurnId,
@@ -98,6 +102,10 @@ impl Request {
         matches!(self.command, Command::Answer { .. } | Command::Resolve { .. })
             || self.profile.is_some()
             || *self.changes != Settings::new()
+    }
+
+    pub(crate) fn has_prompt(&self) -> bool {
+        matches!(self.command, Command::Send { .. } | Command::Steer { .. })
     }
 
     pub(crate) fn with(self, changes: Settings) -> Self {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use collab_core::{Digest, ReviewId, SessionId, TurnId};
+use collab_core::{Digest, Error, ReviewId, SessionId, TurnId};
 use jiff::Timestamp;
 use proc_group::{MachineId, StopReport};
 use schemars::JsonSchema;
@@ -67,6 +67,12 @@ pub enum Event {
         pid: u32,
         /// Whether it is a worker, which leaves when idle, rather than an embedding program.
         worker: bool,
+    },
+    /// The worker before this one ended with an error.
+    #[non_exhaustive]
+    WorkerFailed {
+        /// The error.
+        cause: Error,
     },
     /// That process gave the lease back.
     Released,
@@ -139,7 +145,7 @@ pub enum Event {
         #[serde(flatten)]
         tool: Box<ToolCall>,
     },
-    /// More of a running tool's output.
+    /// More of a running tool's output. Only the start of a long one comes this way.
     #[non_exhaustive]
     ToolOutput {
         /// The turn.
@@ -158,7 +164,7 @@ pub enum Event {
         #[serde(flatten)]
         tool: Box<ToolResult>,
     },
-    /// A retry or a rate limit.
+    /// Something to know, such as a retry or a rate limit.
     #[non_exhaustive]
     Notice {
         /// The turn.

@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeSet,
+    pin::pin,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU32, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,7 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 /// anyone on this machine can once the process is dead. Release it in a
 /// [`Commit`](collab_core::store::Commit).
 #[derive(Debug)]
-pub struct Tenure {
+pub struct HeldLease {
     lease: Lease,
     holder: String,
     time: Duration,
@@ -44,7 +45,7 @@ struct Holder {
     token: u64,
 }
 
-/// Tells the tenures of this process that still exist from those that were dropped.
+/// Tells the held leases of this process that still exist from those that were dropped.
 #[derive(Debug)]
 struct Token(u64);
 
@@ -81,12 +82,15 @@ impl Holder {
     }
 }
 
-impl Tenure {
+impl HeldLease {
     /// How long a lease lasts unless the caller chooses.
     pub const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
     /// Takes the lease if it is free, has expired, or belongs to a holder that is provably dead.
     /// `time` is kept between a second and a day.
+    ///
+    /// A holder whose lease has expired may only have been paused, as in a laptop's sleep, so it is
+    /// first given a fifth of `time` to renew.
     pub async fn acquire(
         store: &Arc<dyn Store>,
         name: &StreamName,
@@ -95,7 +99,14 @@ impl Tenure {
         let time = time.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
         let token = Token::new();
         let holder = json!(Holder { process: this_process()?, token: token.0 }).to_string();
-        let holding = store.holding(name).await?;
+        let mut holding = store.holding(name).await?;
+        for _ in 0..10 {
+            if !holding.as_ref().is_some_and(|holding| holding.is_expired() && may_live(holding)) {
+                break;
+            }
+            sleep(time / 50).await;
+            holding = store.holding(name).await?;
+        }
         let dead =
             holding.filter(|holding| Holder::of(holding).is_some_and(|holder| holder.is_dead()));
         let asked = Instant::now();
@@ -110,7 +121,7 @@ impl Tenure {
         Ok(Self { lease, holder, time, lost, _renewal, _token: token })
     }
 
-    /// [Acquires](Self::acquire) a task's lease, and makes `party` its coordinator. The tenure
+    /// [Acquires](Self::acquire) a task's lease, and makes `party` its coordinator. The held lease
     /// renews the lease, so keep it as long as the coordinator.
     pub async fn coordinate(
         store: &Arc<dyn Store>,
@@ -118,17 +129,23 @@ impl Tenure {
         party: Party,
         time: Duration,
     ) -> Result<(Self, Coordinator), Error> {
-        let tenure = Self::acquire(store, task.stream(), time).await?;
-        let coordinator = task.take_over(Takeover::new(party, &tenure.holder, tenure.time)).await?;
-        Ok((tenure, coordinator))
+        let held_lease = Self::acquire(store, task.stream(), time).await?;
+        let coordinator =
+            task.take_over(Takeover::new(party, &held_lease.holder, held_lease.time)).await?;
+        Ok((held_lease, coordinator))
     }
 
     /// The process that holds a lease, unless the lease has expired or the process is provably dead.
-    /// A lease that no `Tenure` took names no process.
+    /// A lease that no `HeldLease` took names no process.
     pub async fn holder(store: &dyn Store, name: &StreamName) -> Result<Option<ProcessId>, Error> {
         let holding = store.holding(name).await?.filter(|holding| !holding.is_expired());
         let holder = holding.as_ref().and_then(Holder::of).filter(|holder| !holder.is_dead());
         Ok(holder.map(|holder| holder.process))
+    }
+
+    /// Whether nobody has a fence that still stands, as a holder's does even past its expiry.
+    pub(crate) async fn is_vacant(store: &dyn Store, name: &StreamName) -> Result<bool, Error> {
+        Ok(!store.holding(name).await?.is_some_and(|holding| may_live(&holding)))
     }
 
     /// The lease, to fence commits with.
@@ -137,7 +154,8 @@ impl Tenure {
     }
 
     /// Resolves when the lease has passed to another, or has gone unrenewed for nine tenths of its
-    /// time. The last tenth is for stopping whatever it protects.
+    /// time. The last tenth is for stopping whatever it protects. A pause of this process does not
+    /// count: it tries to renew afterwards, and goes on if nobody has taken over.
     pub fn lost(&self) -> impl Future<Output = Error> + use<> {
         let mut lost = self.lost.clone();
         async move {
@@ -152,36 +170,51 @@ impl Tenure {
     }
 }
 
-pub(crate) fn this_process() -> Result<ProcessId, Error> {
-    ProcessId::current()
-        .map_err(|error| Error::new(Code::Io, format!("cannot identify this process: {error}")))
+fn may_live(holding: &Holding) -> bool {
+    Holder::of(holding).is_some_and(|holder| !holder.is_dead())
 }
 
-/// Times run from before each call, so ours ends before the store's does.
+pub(crate) fn this_process() -> Result<ProcessId, Error> {
+    ProcessId::current()
+        .map_err(|error| Error::caused(Code::Io, "cannot identify this process", error))
+}
+
+/// Time is counted in ticks of a tenth of the lease, so a pause of any length costs one tick. It
+/// runs from before each call, so ours ends before the store's does.
 async fn keep_renewing(
     store: Arc<dyn Store>,
     lease: Lease,
     time: Duration,
-    mut renewed: Instant,
+    granted: Instant,
 ) -> Error {
-    let mut pause = time / 10;
+    let mut clock = interval_at(granted + time / 10, time / 10);
+    clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (ticks, mut renewed, mut pause) = (AtomicU32::new(0), 0, time / 10);
     let mut trouble = "the store did not answer".to_owned();
     loop {
-        let attempt = async {
-            sleep(pause).await;
-            let asked = Instant::now();
+        let wait = sleep(pause);
+        let mut attempt = pin!(async {
+            wait.await;
+            let asked = ticks.load(Ordering::Relaxed);
             store.renew(&lease, time).await.map(|()| asked)
+        });
+        let result = loop {
+            tokio::select! {
+                biased;
+                _ = clock.tick() => if ticks.fetch_add(1, Ordering::Relaxed) + 1 - renewed >= 9 {
+                    let name = lease.name();
+                    let message = format!("the lease on {name} could not be renewed in time: {trouble}");
+                    return Error::new(Code::LeaseLost, message);
+                },
+                result = &mut attempt => break result,
+            }
         };
-        match timeout_at(renewed + time * 9 / 10, attempt).await {
-            Ok(Ok(asked)) => (renewed, pause) = (asked, time / 10),
-            Ok(Err(error @ StoreError::LeaseLost(_))) => return error.into(),
-            Ok(Err(error)) => (trouble, pause) = (error.to_string(), time / 100),
-            Err(_) => {
-                let message = format!(
-                    "the lease on {} could not be renewed in time: {trouble}",
-                    lease.name()
-                );
-                return Error::new(Code::LeaseLost, message);
+        match result {
+            Ok(asked) => (renewed, pause) = (asked, time / 10),
+            Err(error @ StoreError::LeaseLost(_)) => return error.into(),
+            Err(error) => {
+                tracing::warn!(lease = %lease.name(), %error, "a renewal failed");
+                (trouble, pause) = (error.to_string(), time / 100);
             }
         }
     }

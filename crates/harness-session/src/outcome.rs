@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Denial;
+
 /// The result of a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -24,6 +26,9 @@ pub struct Outcome {
     /// The answer as data, if an output schema was set. It meets the schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Value>,
+    /// The first hundred things that the agent tried and that were declined or denied.
+    #[serde(default)]
+    pub denied: Vec<Denial>,
 }
 
 /// The four ways in which a turn ends.
@@ -62,8 +67,10 @@ pub struct Failure {
 pub enum FailureKind {
     /// The host is not signed in, or its credentials were refused.
     Auth,
-    /// A rate or usage limit was reached.
+    /// A rate or usage limit was reached. Waiting lifts it.
     RateLimit,
+    /// The account has no credit or quota left. Waiting does not help.
+    Quota,
     /// The model's service is overloaded or down.
     Overload,
     /// A time or silence limit ended the turn.
@@ -94,7 +101,14 @@ pub struct Usage {
 
 impl Outcome {
     fn new(ending: Ending, text: String) -> Self {
-        Self { ending, text, usage: Usage::default(), error: None, output: None }
+        Self {
+            ending,
+            text,
+            usage: Usage::default(),
+            error: None,
+            output: None,
+            denied: Vec::new(),
+        }
     }
 
     /// A turn that the host finished.
@@ -143,6 +157,7 @@ impl FailureKind {
     pub fn of_http_status(status: u64) -> Self {
         match status {
             401 | 403 => Self::Auth,
+            402 => Self::Quota,
             429 => Self::RateLimit,
             500..=599 => Self::Overload,
             _ => Self::Other,

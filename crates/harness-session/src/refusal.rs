@@ -3,7 +3,7 @@
 use collab_core::{Code, Error};
 use proc_group::MachineId;
 
-use crate::{journal::State, tenure};
+use crate::{held_lease, journal::State};
 
 pub(crate) fn busy() -> Error {
     Error::new(Code::Busy, "a turn is running; wait for it, steer it or interrupt it")
@@ -13,13 +13,18 @@ pub(crate) fn not_running() -> Error {
     Error::new(Code::NotRunning, "the turn is not running; send a prompt to start one")
 }
 
+pub(crate) fn overtaken() -> Error {
+    Error::new(Code::SessionClosed, "a stop overtook this command; nothing was sent")
+}
+
 /// A transcript, a path and a stop proof mean something on one machine only.
 pub(crate) fn check_machine(state: &State) -> Result<(), Error> {
     if state.machine == MachineId::current() {
         return Ok(());
     }
     let message = format!(
-        "session {} belongs to machine {}, and only that one can run it",
+        "session {} belongs to machine {}, and only that one can run it; if this is that machine \
+         under a new host name, as a container may be, set PROC_GROUP_MACHINE to its old name",
         state.session, state.machine
     );
     Err(Error::new(Code::WrongMachine, message))
@@ -28,7 +33,7 @@ pub(crate) fn check_machine(state: &State) -> Result<(), Error> {
 /// Refuses a caller that runs inside the session's own process tree.
 pub(crate) fn check_outsider(state: &State) -> Result<(), Error> {
     let Some(Ok(tree)) = state.tree.as_ref().map(|tree| tree.identity()) else { return Ok(()) };
-    if tree.contains(&tenure::this_process()?) {
+    if tree.contains(&held_lease::this_process()?) {
         let message = "a session's own processes cannot answer its reviews or change its settings";
         return Err(Error::new(Code::InsideSession, message));
     }

@@ -1,6 +1,6 @@
 //! Approvals and questions, and the decisions on them.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use collab_core::{Code, Digest, Error, ReviewId, TurnId};
 use schemars::JsonSchema;
@@ -39,6 +39,12 @@ pub struct Subject {
     /// The whole command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Where the command would run, if that is not the session's directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    /// Whether accepting may let it act outside the host's sandbox.
+    #[serde(default)]
+    pub unsandboxed: bool,
     /// The change to files, as a unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
@@ -157,6 +163,8 @@ impl Subject {
             choices: choices.into(),
             call: None,
             command: None,
+            cwd: None,
+            unsandboxed: false,
             diff: None,
             detail: None,
             input: None,
@@ -226,6 +234,15 @@ impl Decision {
     pub(crate) fn check_depth(&self) -> Result<(), Error> {
         let (Self::AcceptEdited(fields) | Self::Answers(fields)) = self else { return Ok(()) };
         fields.values().try_for_each(|value| crate::nesting::check("the decision", value))
+    }
+
+    /// Its reason, if it refuses.
+    pub(crate) fn refusal(&self) -> Option<&str> {
+        match self {
+            Self::Decline(reason) => Some(reason.as_deref().unwrap_or("It was declined.")),
+            Self::Cancel => Some("It was cancelled."),
+            _ => None,
+        }
     }
 
     /// Its sort.

@@ -52,7 +52,7 @@ pub struct HostSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extra_directories: Option<Vec<PathBuf>>,
     /// A JSON file with an `mcpServers` object. Read it with
-    /// [`read_mcp_servers`](crate::host::read_mcp_servers).
+    /// [`Program::mcp_servers`](crate::host::Program::mcp_servers).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_config: Option<PathBuf>,
     /// The JSON Schema that each answer must meet. In settings that are changes, and never in a
@@ -75,7 +75,8 @@ pub enum Approvals {
     /// Every review waits for an answer.
     #[default]
     Ask,
-    /// Approvals are accepted. Questions wait for an answer.
+    /// Approvals are accepted, except that a request to leave the sandbox is declined. Questions
+    /// wait for an answer.
     All,
     /// Every review is declined.
     None,
@@ -183,14 +184,16 @@ impl Settings {
         self
     }
 
-    /// Ends a turn as a timeout once it has run this long. Zero lifts the limit.
+    /// Ends a turn as a timeout once it has run this long, or its host has taken this long to
+    /// start. Zero lifts the limit.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit_ms = Some(millis(limit));
         self
     }
 
     /// Ends a turn as a timeout once the host has been silent this long, not counting the time that
-    /// a review waits. Zero lifts the limit.
+    /// a review waits. A host that only retries a request counts as silent, and its turn fails for
+    /// the reason that it gave. Zero lifts the limit.
     pub fn silence_limit(mut self, limit: Duration) -> Self {
         self.silence_limit_ms = Some(millis(limit));
         self
@@ -253,6 +256,11 @@ impl Settings {
         self.silence_limit_ms.filter(|&ms| ms > 0).map(Duration::from_millis)
     }
 
+    /// How long a prompt waits for its host to start.
+    pub(crate) fn start_limit(&self) -> Option<Duration> {
+        self.get_time_limit().into_iter().chain(self.get_silence_limit()).min()
+    }
+
     /// The one change that must hold before the turn that brings it can start.
     pub(crate) fn proof_only(&self) -> Settings {
         Settings { proof: self.proof, ..Settings::default() }
@@ -301,7 +309,7 @@ impl Settings {
         }
         if let Some(path) = &mut self.host.mcp_config {
             *path = real_file("MCP configuration", path).await?.0;
-            crate::host::read_mcp_servers(path).await?;
+            crate::host::check_mcp_file(path).await?;
         }
         if let Some(schema) = self.host.output_schema.as_ref().filter(|schema| **schema != false) {
             schema::compile(schema)?;

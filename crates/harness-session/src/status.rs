@@ -7,7 +7,7 @@ use proc_group::{MachineId, StopReport};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Review, Settings, Tenure, Unproven, host::Profile, journal};
+use crate::{HeldLease, Review, Settings, Unproven, death_note, host::Profile, journal};
 
 /// What a session is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, JsonSchema)]
@@ -48,6 +48,8 @@ pub struct Status {
     pub turn: Option<TurnId>,
     /// What recovery could not prove.
     pub unproven: Option<Unproven>,
+    /// Why its last worker failed, if one has since the last prompt.
+    pub failure: Option<Error>,
     /// The report on its processes, once they have been stopped. If more than one host has run since
     /// the last prompt, a weaker report stands over a later proof.
     pub last_stop: Option<StopReport>,
@@ -67,10 +69,10 @@ impl Status {
     pub(crate) async fn read(store: &dyn Store, session: SessionId) -> Result<Self, Error> {
         // A holder that comes or goes while the journal is read must not look like one that died.
         let lease = journal::stream(session);
-        let before = Tenure::holder(store, &lease).await?;
+        let before = HeldLease::holder(store, &lease).await?;
         let state = journal::load(store, session).await?.state;
         let holder = match before {
-            None if !state.is_at_rest() => Tenure::holder(store, &lease).await?,
+            None if !state.is_at_rest() => HeldLease::holder(store, &lease).await?,
             before => before,
         };
         let phase = match holder {
@@ -83,6 +85,7 @@ impl Status {
             Some(_) => Phase::Disconnected,
         };
         let last_stop = state.known_stop().cloned();
+        let noted = if holder.is_none() { death_note::read(session) } else { None };
         Ok(Self {
             session,
             host: state.profile.host.clone(),
@@ -92,6 +95,7 @@ impl Status {
             worker_pid: holder.map(|process| process.pid()),
             turn: state.turns.first().map(|open| open.mark.turn),
             unproven: state.unproven,
+            failure: noted.or(state.failure),
             last_stop,
             cwd: state.cwd,
             machine: state.machine,

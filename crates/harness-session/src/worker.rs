@@ -7,7 +7,7 @@ use collab_core::{Code, Error, SessionId, store::IntoStore};
 use proc_group::{Command, Exit};
 
 use crate::{
-    Admission, Tenure,
+    Admission, HeldLease, death_note,
     driver::{Checkpoints, Context, Driver},
     host::{Host, Profile},
 };
@@ -23,7 +23,7 @@ impl Worker {
         hosts: impl Fn(&Profile) -> Result<Arc<dyn Host>, Error> + Send + Sync + 'static,
     ) -> Self {
         let (store, hosts) = (store.into_store(), Arc::new(hosts));
-        let (lease_time, checkpoints) = (Tenure::DEFAULT_TIME, Checkpoints::default());
+        let (lease_time, checkpoints) = (HeldLease::DEFAULT_TIME, Checkpoints::default());
         Self(Context { store, hosts, admission: None, lease_time, checkpoints })
     }
 
@@ -53,6 +53,17 @@ impl Worker {
             Ok(driver) => driver.run().await,
             Err(error) if error.code() == Code::LeaseHeld => Ok(()),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Leaves word of why this process could not serve a session, be it that the store did not open
+    /// or that [`serve`](Self::serve) failed. Call it last, and exit with a code other than 0.
+    ///
+    /// The caller that started the worker then gets the cause in its error, and the session's
+    /// [status](crate::Status::failure) shows it, even if the store can no longer be written.
+    pub fn report_failure(session: SessionId, cause: &Error) {
+        if let Err(error) = death_note::write(session, cause) {
+            tracing::warn!(%session, %error, "the cause of the worker's failure cannot be noted");
         }
     }
 }
@@ -127,23 +138,28 @@ impl Launcher for WorkerProgram {
             .args(&self.args)
             .arg(session.to_string())
             .envs(variables.iter().chain(&self.variables).cloned());
-        let failed = |problem: String| {
+        let unexplained = |exit: Exit| {
             let words: Vec<_> = [&self.program]
                 .into_iter()
                 .chain(&self.args)
                 .map(|word| word.to_string_lossy())
                 .collect();
             let message = format!(
-                "the worker {problem}; run `{} {session}` on the same store to see why",
+                "the worker ended with {exit}; run `{} {session}` on the same store to see why",
                 words.join(" ")
             );
             Error::new(Code::WorkerFailed, message)
         };
-        let worker =
-            command.spawn_detached().map_err(|error| failed(format!("did not start: {error}")))?;
-        match worker.exited().await {
-            Exit::Code(0) => Ok(()),
-            exit => Err(failed(format!("ended with {exit}"))),
+        let worker = command.spawn_detached().map_err(|error| {
+            Error::caused(Code::WorkerFailed, "the worker did not start", error)
+        })?;
+        tracing::debug!(%session, "started a worker");
+        match (worker.exited().await, death_note::read(session)) {
+            (Exit::Code(0), _) => Ok(()),
+            (Exit::Code(_), Some(cause)) => {
+                Err(Error::caused(Code::WorkerFailed, "the worker failed", cause))
+            }
+            (exit, _) => Err(unexplained(exit)),
         }
     }
 }

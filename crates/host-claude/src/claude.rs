@@ -26,6 +26,7 @@ use crate::{NAME, PermissionMode, connection, diagnose, files::Home, launch};
 pub struct Claude {
     pub(crate) program: Program,
     pub(crate) customisations: Customisations,
+    pub(crate) trust_project: bool,
     permission_mode: Option<PermissionMode>,
 }
 
@@ -46,6 +47,7 @@ pub enum Customisations {
 #[serde(default)]
 struct Options {
     customisations: Customisations,
+    trust_project: bool,
 }
 
 impl Claude {
@@ -58,6 +60,7 @@ impl Claude {
         Self {
             program: Program::new(NAME, "CLAUDE_CONFIG_DIR", ".claude", install),
             customisations: Customisations::default(),
+            trust_project: false,
             permission_mode: None,
         }
     }
@@ -66,11 +69,13 @@ impl Claude {
     pub fn from_profile(profile: &Profile) -> Self {
         let mut claude = Self::new();
         claude.program.restore(profile);
-        claude.customisations = match Option::<Options>::deserialize(&profile.options) {
-            Ok(options) => options.unwrap_or_default().customisations,
+        let options = match Option::<Options>::deserialize(&profile.options) {
+            Ok(options) => options.unwrap_or_default(),
             // A later release's choice is read as the one that runs less.
-            Err(_) => Customisations::Disabled,
+            Err(_) => Options { customisations: Customisations::Disabled, trust_project: false },
         };
+        (claude.customisations, claude.trust_project) =
+            (options.customisations, options.trust_project);
         claude
     }
 
@@ -118,6 +123,13 @@ impl Claude {
         self
     }
 
+    /// Whether to load the project's own settings, hooks, skills and MCP servers, which can run
+    /// programs. By default they load only in a folder that the user has trusted in Claude Code.
+    pub fn trust_project(mut self, trusted: bool) -> Self {
+        self.trust_project = trusted;
+        self
+    }
+
     pub(crate) fn files(&self) -> Result<Home, Error> {
         self.program.home().map(Home::new)
     }
@@ -136,7 +148,8 @@ impl Host for Claude {
     }
 
     fn profile(&self) -> Result<Profile, Error> {
-        self.program.profile(json!(Options { customisations: self.customisations }))
+        let Self { customisations, trust_project, .. } = *self;
+        self.program.profile(json!(Options { customisations, trust_project }))
     }
 
     fn variables(&self) -> Vec<(OsString, OsString)> {

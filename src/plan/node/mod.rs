@@ -5,7 +5,7 @@ mod term;
 use std::{collections::BTreeSet, convert::Infallible, num::NonZeroUsize, time::Duration};
 
 use collab_core::{Code, Error, SessionId, task::AttemptId};
-use harness_session::Tenure;
+use harness_session::HeldLease;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -90,23 +90,24 @@ impl Node {
         mut notify: impl FnMut(NodeEvent) + Send,
     ) -> Result<Infallible, Error> {
         let (store, name) = (&self.plans.store, own_stream());
-        let mut tenure =
-            Tenure::acquire(store, &name, self.plans.lease_time).await.map_err(|error| match error
-                .code()
-            {
-                Code::LeaseHeld => {
-                    Error::new(Code::LeaseHeld, "this machine already has a node for this store")
+        let mut held_lease =
+            HeldLease::acquire(store, &name, self.plans.lease_time).await.map_err(|error| {
+                match error.code() {
+                    Code::LeaseHeld => Error::new(
+                        Code::LeaseHeld,
+                        "this machine already has a node for this store",
+                    ),
+                    _ => error,
                 }
-                _ => error,
             });
         let mut has_served = false;
         loop {
-            let error = match tenure {
-                Ok(tenure) => {
+            let error = match held_lease {
+                Ok(held_lease) => {
                     has_served = true;
                     tokio::select! {
-                        Err(error) = Term::new(self).serve(&tenure, &mut notify) => error,
-                        error = tenure.lost() => error,
+                        Err(error) = Term::new(self).serve(&held_lease, &mut notify) => error,
+                        error = held_lease.lost() => error,
                     }
                 }
                 Err(error) => error,
@@ -116,7 +117,7 @@ impl Node {
             }
             notify(NodeEvent::Away { error });
             sleep(RECONNECT_PAUSE).await;
-            tenure = Tenure::acquire(store, &name, self.plans.lease_time).await;
+            held_lease = HeldLease::acquire(store, &name, self.plans.lease_time).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use collab_core::{
     store::Commit,
     task::{AttemptId, Binding, Board, Envelope, OpenAttempt, Party, Task, TaskId},
 };
-use harness_session::{Catalog, Phase, SessionRunner, Tenure};
+use harness_session::{Catalog, HeldLease, Phase, SessionRunner};
 use serde::Deserialize;
 use tokio::{
     task::JoinSet,
@@ -47,20 +47,20 @@ impl<'a> Term<'a> {
 
     pub(super) async fn serve(
         mut self,
-        tenure: &Tenure,
+        held_lease: &HeldLease,
         notify: &mut (impl FnMut(NodeEvent) + Send),
     ) -> Result<Infallible, Error> {
         let plans = &self.node.plans;
         let (board, mut posted) = (Board::new(Arc::clone(&plans.store)), self.notice());
-        posted.post(&*plans.store, tenure.lease()).await?;
+        posted.post(&*plans.store, held_lease.lease()).await?;
         notify(NodeEvent::Ready);
         let mut second_look = Instant::now() + plans.lease_time / 3;
         loop {
             let openings = board.openings().await?;
-            self.look_over(&openings.attempts, tenure, notify).await?;
+            self.look_over(&openings.attempts, held_lease, notify).await?;
             if self.notice() != posted {
                 posted = self.notice();
-                posted.post(&*plans.store, tenure.lease()).await?;
+                posted.post(&*plans.store, held_lease.lease()).await?;
             }
             tokio::select! {
                 changed = board.changed(openings.position) => changed.map(drop)?,
@@ -104,7 +104,7 @@ impl<'a> Term<'a> {
     async fn look_over(
         &mut self,
         open: &[OpenAttempt],
-        tenure: &Tenure,
+        held_lease: &HeldLease,
         notify: &mut (impl FnMut(NodeEvent) + Send),
     ) -> Result<(), Error> {
         let find = |id: &AttemptId| {
@@ -131,7 +131,7 @@ impl<'a> Term<'a> {
                 && self.has_room()
                 && !self.refusals.contains_key(id)
             {
-                match self.take(id, tenure).await {
+                match self.take(id, held_lease).await {
                     Ok(session) => self.attend(id, session, notify).await,
                     Err(error) if is_outage(&error) => return Err(error),
                     Err(error)
@@ -147,7 +147,11 @@ impl<'a> Term<'a> {
     }
 
     /// The `ACK` that takes the offer, the session and its prompt are one commit.
-    async fn take(&mut self, id: &AttemptId, tenure: &Tenure) -> Result<Option<SessionId>, Error> {
+    async fn take(
+        &mut self,
+        id: &AttemptId,
+        held_lease: &HeldLease,
+    ) -> Result<Option<SessionId>, Error> {
         let (plans, task) = (&self.node.plans, self.task(&id.task).await?);
         let Attendant { attempt, assignment, .. } = Attendant::new(plans, &task, id).await?;
         if attempt.assignee.is_some() {
@@ -164,7 +168,7 @@ impl<'a> Term<'a> {
         let session = party.session;
         task.submit_with(
             &Envelope::new(id, party, attempt.epoch, binding),
-            commit.fence(tenure.lease()),
+            commit.fence(held_lease.lease()),
         )
         .await?;
         Ok(session)

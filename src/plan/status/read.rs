@@ -6,7 +6,7 @@ use collab_core::{
     Code, Error, MessageId,
     task::{Attempt, AttemptState, Body, Subtask, Task, TaskId},
 };
-use harness_session::{Catalog, Phase, Tenure};
+use harness_session::{Catalog, HeldLease, Phase};
 use tokio::sync::OnceCell;
 
 use super::{SubtaskState, SubtaskStatus, TaskState, TaskStatus};
@@ -81,7 +81,7 @@ impl PlanRunner {
             subtasks.push(status);
         }
         let coordinator_pid =
-            Tenure::holder(&*self.store, task.stream()).await?.map(|process| process.pid());
+            HeldLease::holder(&*self.store, task.stream()).await?.map(|process| process.pid());
         let state = overall(&subtasks, has_work);
         Ok(TaskStatus {
             task: task.id().clone(),

@@ -11,12 +11,10 @@ use proc_group::MachineId;
 use tokio::sync::mpsc;
 
 use super::{
-    Prepared, Session, Turn,
-    route::{Route, command_deadline},
-    session::require_shared,
+    Prepared, Session, Turn, posting::first_deadline, route::Route, session::require_shared,
 };
 use crate::{
-    Action, Admission, Event, Launcher, Phase, Prompt, Settings, Status, Tenure, admission,
+    Action, Admission, Event, HeldLease, Launcher, Phase, Prompt, Settings, Status, admission,
     command::{Command, Request},
     driver::{Checkpoints, Context, Driver},
     host::{Feature, Host, Profile, Start},
@@ -59,7 +57,8 @@ struct Draft {
 
 impl SessionBuilder {
     pub(super) fn new(host: Arc<dyn Host>, store: Arc<dyn Store>) -> Self {
-        let (source, settings, lease_time) = (Source::New, Settings::new(), Tenure::DEFAULT_TIME);
+        let (source, settings, lease_time) =
+            (Source::New, Settings::new(), HeldLease::DEFAULT_TIME);
         Self {
             host,
             store,
@@ -210,23 +209,23 @@ impl SessionBuilder {
         if let Source::Resume(id) = self.source {
             self.check_detachable()?;
             let session = self.handle(id, launcher);
-            let (state, mut wishes) = (session.state().await?, Request::new(Command::Open));
-            self.check_resume(&state, &mut wishes).await?;
+            let (state, mut asked) = (session.state().await?, Request::new(Command::Open));
+            self.check_resume(&state, &mut asked).await?;
             // A worker that is kept warm has the variables that it was started with.
             let declares_more =
-                wishes.profile.as_ref().is_some_and(|new| new.variables != state.profile.variables);
+                asked.profile.as_ref().is_some_and(|new| new.variables != state.profile.variables);
             if declares_more && state.connected && !state.has_open_work() {
                 session.stop().await?;
             }
-            return Ok(Prepared::unsent(session, prompt, *wishes.changes, wishes.profile));
+            return Ok(Prepared::unsent(session, prompt, *asked.changes, asked.profile));
         }
         let mut commit = Commit::new();
         let (state, request) =
-            self.stage_first_turn(&mut commit, &prompt, command_deadline()).await?;
+            self.stage_first_turn(&mut commit, &prompt, first_deadline()).await?;
         // The reply is synced before the prompt is sent, and takes this to disk with it.
         match (commit.unsynced().apply(&*self.store).await, prompt.get_key()) {
             (Ok(()), _) => {
-                Ok(Prepared::posted(self.handle(state.session, launcher), state, request.id))
+                Ok(Prepared::posted(self.handle(state.session, launcher), state, request))
             }
             (Err(taken @ StoreError::KeyTaken(_)), Some(key)) => {
                 let bound = keys::binding(&*self.store, key).await?.ok_or(taken)?;

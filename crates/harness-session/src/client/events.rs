@@ -9,7 +9,7 @@ use collab_core::{
 
 use super::route::WATCH_INTERVAL;
 use crate::{
-    Entry, Tenure,
+    Entry, HeldLease,
     journal::{self, Read, Reader, Record},
 };
 
@@ -45,7 +45,7 @@ impl Events {
             if let Some(entry) = self.already_seen().await? {
                 return Ok(Some(entry));
             }
-            if Tenure::holder(&*self.store, &journal::stream(self.session)).await?.is_none() {
+            if HeldLease::holder(&*self.store, &journal::stream(self.session)).await?.is_none() {
                 return self.next().await;
             }
             self.reader.wait(WATCH_INTERVAL).await?;

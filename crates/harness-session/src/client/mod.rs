@@ -3,6 +3,7 @@
 
 mod builder;
 mod events;
+mod posting;
 mod prepared;
 mod reviews;
 mod route;

@@ -40,7 +40,7 @@ impl Session {
     ) -> Result<Answered, Error> {
         decision.check_depth()?;
 
-        if !self.is_held().await? {
+        if self.is_vacant().await? {
             // A review dies with its connection, so the journal alone has the answer.
             return match self.state().await?.judge(review, digest, &decision)? {
                 Verdict::First => Err(Review::stale(review)),

@@ -6,8 +6,7 @@ use std::{
     time::Duration,
 };
 
-use collab_core::{Code, CommandId, Error, store::Commit};
-use jiff::{SignedDuration, Timestamp};
+use collab_core::{Code, Error, SessionId};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, timeout},
@@ -16,20 +15,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Session;
 use crate::{
-    Launcher, Tenure,
+    HeldLease, Launcher,
     command::{Command, Request, Response},
     driver::{Driver, Mail},
-    journal::{self, Loaded, Read, Reader, Record, State, inbox},
-    refusal,
+    journal::{self, Reader},
 };
 
 /// How soon a caller notices that a worker has died.
 pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-/// A command that no worker has taken by then must not surprise anyone later.
-const COMMAND_LIFE: SignedDuration = SignedDuration::from_secs(60);
+
 /// How long a worker that runs is given to take the lease before another is started.
 const START_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_LAUNCHES: usize = 4;
 
 pub(super) enum Route {
     Local { mailbox: mpsc::Sender<Mail>, ended: Ended },
@@ -69,10 +65,6 @@ impl Route {
     }
 }
 
-pub(super) fn command_deadline() -> Option<Timestamp> {
-    Timestamp::now().checked_add(COMMAND_LIFE).ok()
-}
-
 pub(super) fn closed() -> Error {
     Error::new(Code::SessionClosed, "this handle has ended; resume the session to go on")
 }
@@ -92,13 +84,23 @@ impl Workers {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn is_starting(&self) -> bool {
+    pub(super) fn launch(&self, session: SessionId) {
+        let (launcher, variables) = (Arc::clone(&self.launcher), Arc::clone(&self.variables));
+        let (report, ended) = watch::channel(None);
+        let watcher = tokio::spawn(async move {
+            report.send_replace(Some(launcher.run(session, &variables).await));
+        });
+        *self.latest() =
+            Some(Launched { at: Instant::now(), ended, _watcher: AbortOnDropHandle::new(watcher) });
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
         self.latest().as_ref().is_some_and(|worker| {
             worker.ended.borrow().is_none() && worker.at.elapsed() < START_PATIENCE
         })
     }
 
-    fn last_failure(&self) -> Error {
+    pub(super) fn last_failure(&self) -> Error {
         let failure =
             self.latest().as_ref().and_then(|worker| worker.ended.borrow().clone()?.err());
         failure.unwrap_or_else(|| {
@@ -117,7 +119,7 @@ impl Workers {
 
 impl Session {
     /// Hands a request to the holder, and waits for its reply.
-    pub(super) async fn submit(&self, mut request: Request) -> Response {
+    pub(super) async fn submit(&self, request: Request) -> Response {
         match self.route() {
             Route::Local { mailbox, ended } => {
                 let (caller, reply) = oneshot::channel();
@@ -128,81 +130,8 @@ impl Session {
                     Err(_) => Err(end_of(ended).await),
                 }
             }
-            Route::Inbox(_) => {
-                let state = self.state().await?;
-                if request.takes_authority() {
-                    refusal::check_outsider(&state)?;
-                }
-                if !self.is_held().await? {
-                    refusal::check_machine(&state)?;
-                }
-                request.deadline = command_deadline();
-                inbox::post(self.store(), self.id(), &request).await?;
-                self.await_reply(&state, request.id).await
-            }
+            Route::Inbox(_) => self.post(request).await,
         }
-    }
-
-    /// Follows the journal from `before` to a command's reply, starting a worker whenever there is none.
-    pub(super) async fn await_reply(&self, before: &State, awaited: CommandId) -> Response {
-        let mut reader = self.events(before.seq).reader;
-        let (mut launches, mut withdrawn) = (0, false);
-        let mut held = self.is_held().await?;
-        loop {
-            while let Some(Read { record, .. }) = reader.next().await? {
-                if let Record::Handled { command, response, .. } = record
-                    && command == awaited
-                {
-                    return response;
-                }
-            }
-            if let Route::Inbox(workers) = self.route()
-                && !held
-                && !workers.is_starting()
-            {
-                refusal::check_machine(before)?;
-                launches += 1;
-                if launches <= MAX_LAUNCHES {
-                    self.launch(workers);
-                } else if withdrawn {
-                    return Err(workers.last_failure());
-                } else {
-                    // The reply is read next, be it this refusal or a worker's at the last moment.
-                    match self.withdraw(awaited, workers.last_failure()).await {
-                        Ok(()) => withdrawn = true,
-                        Err(error) if error.code() == Code::LeaseHeld => {}
-                        Err(_) => return Err(workers.last_failure()),
-                    }
-                }
-            }
-            held = self.attend(&mut reader).await?;
-        }
-    }
-
-    /// Records a refusal in a worker's place, so that a command whose caller is told that it failed
-    /// does not run when the next worker starts.
-    async fn withdraw(&self, command: CommandId, reason: Error) -> Result<(), Error> {
-        let name = journal::stream(self.id());
-        let tenure = Tenure::acquire(self.shared_store(), &name, Tenure::DEFAULT_TIME).await?;
-        let Loaded { state, mut writer } = journal::load(self.store(), self.id()).await?;
-        let mut commit = Commit::new();
-        let waiting = inbox::waiting(self.store(), &state).await?;
-        if let Some(&(position, _)) = waiting.iter().find(|(_, request)| request.id == command) {
-            writer
-                .push(&mut commit, &Record::Handled { position, command, response: Err(reason) })?;
-        }
-        Ok(commit.release(tenure.lease()).apply(self.store()).await?)
-    }
-
-    fn launch(&self, workers: &Workers) {
-        let (launcher, variables, session) =
-            (Arc::clone(&workers.launcher), Arc::clone(&workers.variables), self.id());
-        let (report, ended) = watch::channel(None);
-        let watcher = tokio::spawn(async move {
-            report.send_replace(Some(launcher.run(session, &variables).await));
-        });
-        *workers.latest() =
-            Some(Launched { at: Instant::now(), ended, _watcher: AbortOnDropHandle::new(watcher) });
     }
 
     pub(super) async fn is_held(&self) -> Result<bool, Error> {
@@ -211,7 +140,17 @@ impl Session {
                 Ok(ended.borrow().is_none() && ended.has_changed().is_ok())
             }
             Route::Inbox(_) => {
-                Ok(Tenure::holder(self.store(), &journal::stream(self.id())).await?.is_some())
+                Ok(HeldLease::holder(self.store(), &journal::stream(self.id())).await?.is_some())
+            }
+        }
+    }
+
+    /// Unlike one that is not held, such a session has no holder that may only have been paused.
+    pub(super) async fn is_vacant(&self) -> Result<bool, Error> {
+        match self.route() {
+            Route::Local { .. } => Ok(!self.is_held().await?),
+            Route::Inbox(_) => {
+                HeldLease::is_vacant(self.store(), &journal::stream(self.id())).await
             }
         }
     }

@@ -5,18 +5,18 @@ use collab_core::{
     store::{Commit, StoreError},
 };
 
-use super::{Session, Steer, Turn};
+use super::{Prepared, Session, Steer, Turn};
 use crate::{
     Prompt, Settings,
-    command::{Command, Request},
-    host::Profile,
+    command::{Command, Mark, Request},
     journal::{State, keys},
     refusal,
 };
 
 impl Session {
     /// Starts a turn, after resuming or recovering the session if need be. Returns once the prompt
-    /// is in the journal; it is sent at most once.
+    /// is in the journal; it is sent at most once. After any error but `commit_unknown`, it has not
+    /// run and never will.
     pub async fn send(&self, prompt: impl Into<Prompt>) -> Result<Turn, Error> {
         self.send_with(prompt, Settings::new()).await
     }
@@ -27,25 +27,29 @@ impl Session {
         prompt: impl Into<Prompt>,
         changes: Settings,
     ) -> Result<Turn, Error> {
-        self.send_checked(prompt.into().checked().await?, changes.checked().await?, None).await
+        self.prepare(prompt, changes).await?.start().await
     }
 
-    pub(super) async fn send_checked(
+    /// The first half of [`send_with`](Self::send_with), which checks and sends nothing yet.
+    pub async fn prepare(
         &self,
-        prompt: Prompt,
+        prompt: impl Into<Prompt>,
         changes: Settings,
-        profile: Option<Box<Profile>>,
-    ) -> Result<Turn, Error> {
-        if let Some(key) = prompt.get_key() {
-            self.bind_key(key, &prompt).await?;
-            if let Some(first) = keys::spent_on(self.store(), &prompt).await? {
-                return Ok(Turn::new(self.clone(), first));
+    ) -> Result<Prepared, Error> {
+        let (prompt, changes) = (prompt.into().checked().await?, changes.checked().await?);
+        Ok(Prepared::unsent(self.clone(), prompt, changes, None))
+    }
+
+    pub(super) async fn submit_prompt(&self, request: Request) -> Result<Mark, Error> {
+        if let Command::Send { prompt, .. } = &request.command
+            && let Some(key) = prompt.get_key()
+        {
+            self.bind_key(key, prompt).await?;
+            if let Some(first) = keys::spent_on(self.store(), prompt).await? {
+                return Ok(first);
             }
         }
-        let mut request =
-            Request::new(Command::Send { turn: TurnId::random(), prompt }).with(changes);
-        request.profile = profile;
-        Ok(Turn::new(self.clone(), self.submit_for_turn(request).await?))
+        self.submit_for_turn(request).await
     }
 
     async fn bind_key(&self, key: &str, prompt: &Prompt) -> Result<(), Error> {

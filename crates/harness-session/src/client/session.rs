@@ -116,7 +116,8 @@ impl Session {
     /// The turn of the prompt that was [staged](SessionBuilder::stage) with it, from its first event.
     ///
     /// It starts a worker if that prompt still waits, and never sends it anew: if the prompt was
-    /// refused, or a stop overtook it, every call gives that error.
+    /// refused, or a stop overtook it, every call gives that error. After `worker_failed` or an error
+    /// of the store the prompt still waits, so ask again or [`stop`](Self::stop) the session.
     pub async fn staged_turn(&self) -> Result<Turn, Error> {
         let first = inbox::after(self.store(), self.id(), 0).await?.into_iter().next();
         let Some(Request { id, command: Command::Send { .. }, .. }) = first else {
@@ -126,8 +127,8 @@ impl Session {
         self.await_turn(&start, id).await
     }
 
-    pub(super) async fn await_turn(&self, before: &State, send: CommandId) -> Result<Turn, Error> {
-        Ok(Turn::new(self.clone(), self.await_reply(before, send).await?.into_turn()?))
+    async fn await_turn(&self, before: &State, send: CommandId) -> Result<Turn, Error> {
+        Ok(Turn::new(self.clone(), self.await_reply(before, send).await??.into_turn()?))
     }
 
     /// Ends a running turn, and returns when it has ended. It may have completed first.

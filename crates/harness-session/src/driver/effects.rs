@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use collab_core::{Code, Error};
+use tracing::Instrument;
 
 use super::Driver;
 use crate::{
-    Action, admission,
-    host::{Connection, Host, Launch, Profile, TreeRecord},
+    Action,
+    host::{Connection, Host, Launch, Profile, Started, TreeRecord},
     machine::{Effect, Input},
     paths::real_directory,
 };
 
 impl Driver {
-    /// Fails only if the lease is lost.
+    /// Fails only if the store does, or the lease is lost.
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Error> {
+        tracing::debug!(effect = effect.name());
         let admitted = self.recheck(&effect).await?;
         match effect {
             Effect::Start(launch, profile) => {
                 let started = match admitted {
-                    Ok(()) => self.start(launch, &profile).await,
+                    Ok(()) => self.start(launch, &profile).await?,
                     Err(refusal) => Err(refusal),
                 };
                 self.results.push_back(Input::Started(started));
@@ -77,12 +79,7 @@ impl Driver {
                     host.forget(&tree).await;
                 }
             }
-            Effect::Reply(command, response) => {
-                if let Some(caller) = self.callers.remove(&command) {
-                    // A caller that gave up waiting changes nothing.
-                    let _ = caller.send(response);
-                }
-            }
+            Effect::Reply(command, response) => self.intake.reply(command, response),
         }
         Ok(())
     }
@@ -92,36 +89,50 @@ impl Driver {
     }
 
     /// The outer error is a lost lease, the inner one the hook's refusal.
-    async fn recheck(&self, effect: &Effect) -> Result<Result<(), Error>, Error> {
+    async fn recheck(&mut self, effect: &Effect) -> Result<Result<(), Error>, Error> {
+        // Without a hook no time has passed since the commit, which checked the fence.
+        if self.context.admission.is_none() {
+            return Ok(Ok(()));
+        }
+        let settings = self.machine.state().settings.for_host().clone();
         let action = match effect {
             Effect::Start(launch, _) => {
                 Action::starting(&launch.start, &launch.cwd, &launch.settings)
             }
-            Effect::Send(_, prompt) => {
-                Action::Send { prompt, settings: self.machine.state().settings.for_host() }
-            }
+            Effect::Send(_, prompt) => Action::Send { prompt, settings: &settings },
             Effect::Steer { prompt, .. } => Action::Steer { prompt },
             Effect::Answer { review, decision, .. } => Action::Answer { review: *review, decision },
             _ => return Ok(Ok(())),
         };
-        // Without a hook no time has passed since the commit, which checked the fence.
-        let Some(hook) = self.context.admission.as_deref() else { return Ok(Ok(())) };
-        let verdict = admission::ask(Some(hook), self.session, action).await;
-        self.tenure.confirm(&*self.context.store).await?;
+        let verdict = self.ask_hook(self.machine.limit_deadline(), action).await?;
+        self.held_lease.confirm(&*self.context.store).await?;
         Ok(verdict)
     }
 
-    async fn start(&mut self, launch: Launch, profile: &Profile) -> Result<TreeRecord, Error> {
-        let host = (self.context.hosts)(profile)?;
-        profile.check_successor(&host.profile()?)?;
-        if real_directory(&launch.cwd).await? != launch.cwd {
-            let message = format!("{} now leads to another directory", launch.cwd.display());
-            return Err(Error::new(Code::BindingMismatch, message));
-        }
-        let (connection, events) = host.start(launch).await?.into_parts();
-        let tree = connection.tree();
-        (self.connection, self.events) = (Some(connection), Some(events));
-        Ok(tree)
+    /// The outer error is the store's, the inner one the host's.
+    async fn start(
+        &mut self,
+        launch: Launch,
+        profile: &Profile,
+    ) -> Result<Result<TreeRecord, Error>, Error> {
+        let starting = async {
+            let host = (self.context.hosts)(profile)?;
+            profile.check_successor(&host.profile()?)?;
+            if real_directory(&launch.cwd).await? != launch.cwd {
+                let message = format!("{} now leads to another directory", launch.cwd.display());
+                return Err(Error::new(Code::BindingMismatch, message));
+            }
+            host.start(launch).await
+        };
+        let started = self.intake.unless_overtaken(self.machine.limit_deadline(), starting).await?;
+        let late =
+            || Err(Error::new(Code::HostTimeout, "the host's program did not start in time"));
+        Ok(started.unwrap_or_else(late).map(|Started { connection, events, secrets }| {
+            let tree = connection.tree();
+            (self.connection, self.events, self.secrets) =
+                (Some(connection), Some(events), secrets);
+            tree
+        }))
     }
 
     fn call<T, F>(
@@ -135,7 +146,15 @@ impl Driver {
         let gone = || Error::new(Code::HostExited, "the host is no longer running");
         match admitted.and_then(|()| self.connection.clone().ok_or_else(gone)).map(call) {
             Ok(call) => {
-                self.calls.spawn(async move { report(call.await) });
+                let secrets = self.secrets.clone();
+                let call = async move {
+                    let result = call.await.map_err(|error| secrets.hidden(error));
+                    if let Err(error) = &result {
+                        tracing::warn!(%error, "a call to the host failed");
+                    }
+                    report(result)
+                };
+                self.calls.spawn(call.in_current_span());
             }
             Err(refusal) => self.results.push_back(report(Err(refusal))),
         }

@@ -4,29 +4,28 @@
 mod effects;
 mod intake;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    future::pending,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
 use collab_core::{
-    Code, CommandId, Error, SessionId,
+    Code, Error, SessionId,
     store::{Commit, Store, StoreError},
 };
 use proc_group::Grace;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
-    time::{Instant, sleep_until, timeout},
+    time::{sleep_until, timeout},
 };
 
-use self::intake::Inbox;
+use tracing::Instrument;
+
+use self::intake::Intake;
 use crate::{
-    Admission, Event, Tenure,
-    command::{Request, Response, Ticket},
-    host::{Connection, Host, HostEvent, Profile},
+    Admission, Event, HeldLease,
+    clock::now,
+    command::{Request, Response},
+    death_note,
+    host::{Connection, Host, HostEvent, Profile, Secrets},
     journal::{self, Loaded, Record, Writer, inbox, keys},
     machine::{Input, Machine, Step},
     refusal,
@@ -58,14 +57,12 @@ pub(crate) enum Checkpoints {
 pub(crate) struct Driver {
     context: Context,
     session: SessionId,
-    tenure: Tenure,
+    held_lease: HeldLease,
     machine: Machine,
     writer: Writer,
-    inbox: Inbox,
-    /// Calls from this process. A worker has none.
-    mailbox: Option<mpsc::Receiver<Mail>>,
-    callers: HashMap<CommandId, oneshot::Sender<Response>>,
+    intake: Intake,
     connection: Option<Arc<dyn Connection>>,
+    secrets: Secrets,
     events: Option<mpsc::Receiver<HostEvent>>,
     /// Calls to the host. They run apart, so that a slow one holds up neither events nor a stop.
     calls: JoinSet<Input>,
@@ -81,21 +78,25 @@ impl Driver {
         mailbox: Option<mpsc::Receiver<Mail>>,
     ) -> Result<Self, Error> {
         let store = &context.store;
-        let tenure = Tenure::acquire(store, &journal::stream(session), context.lease_time).await?;
+        let held_lease =
+            HeldLease::acquire(store, &journal::stream(session), context.lease_time).await?;
         let Loaded { state, writer } = journal::load(&**store, session).await?;
         refusal::check_machine(&state)?;
-        let inbox = Inbox::open(store, &state).await?;
-        let machine = Machine::new(state, std::process::id(), mailbox.is_none(), now());
+        let (is_worker, failure) = (mailbox.is_none(), death_note::read(session));
+        let intake = Intake::open(store, &state, mailbox).await?;
+        if failure.is_some() {
+            death_note::remove(session);
+        }
+        let machine = Machine::new(state, std::process::id(), is_worker, failure, now());
         Ok(Self {
             context,
             session,
-            tenure,
+            held_lease,
             machine,
             writer,
-            inbox,
-            mailbox,
-            callers: HashMap::new(),
+            intake,
             connection: None,
+            secrets: Secrets::default(),
             events: None,
             calls: JoinSet::new(),
             results: VecDeque::new(),
@@ -104,8 +105,14 @@ impl Driver {
 
     /// Serves until the lease is given back. After an error nothing more is committed or sent: the
     /// tree is stopped, and the next holder recovers from the journal.
-    pub(crate) async fn run(mut self) -> Result<(), Error> {
-        let lost = self.tenure.lost();
+    pub(crate) async fn run(self) -> Result<(), Error> {
+        let span = tracing::info_span!("session", id = %self.session);
+        self.run_to_end().instrument(span).await
+    }
+
+    async fn run_to_end(mut self) -> Result<(), Error> {
+        tracing::info!(fence = self.held_lease.lease().fence(), "holding the session");
+        let lost = self.held_lease.lost();
         let error = tokio::select! {
             biased;
             served = self.serve() => match served {
@@ -114,32 +121,33 @@ impl Driver {
             },
             error = lost => error,
         };
+        tracing::error!(%error, "giving the session up");
         self.calls.abort_all();
         if let Some(connection) = self.connection.take() {
             connection.stop(Grace::none()).await;
         }
         // Only saves the next holder a wait. The store has just failed, so it may well fail again.
         let mut release = Commit::new();
-        release.release(self.tenure.lease());
+        release.release(self.held_lease.lease());
         let _ = timeout(Duration::from_secs(1), release.apply(&*self.context.store)).await;
         Err(error)
     }
 
     async fn serve(&mut self) -> Result<(), Error> {
-        self.take_from_inbox().await;
         loop {
+            self.take_commands().await?;
             let mut step = self.machine.advance(now());
             let effects = std::mem::take(&mut step.effects);
             let released = self.commit(step).await?;
             // Before the replies, so that a caller can tell whether its close has ended the handle.
-            self.mailbox.take_if(|_| released);
+            self.intake.mailbox.take_if(|_| released);
             for effect in effects {
                 self.perform(effect).await?;
             }
             if released {
                 return Ok(());
             }
-            if self.results.is_empty() {
+            if self.results.is_empty() && self.intake.is_empty() {
                 self.wait_for_input().await?;
             }
             while let Some(input) = self.results.pop_front() {
@@ -157,20 +165,7 @@ impl Driver {
                 let input = joined.map_err(|panic| Error::new(Code::HostProtocol, format!("the adapter failed: {panic}")))?;
                 self.finish_call(input);
             }
-            mail = when(self.mailbox.as_mut().map(mpsc::Receiver::recv)) => match mail {
-                Some((request, caller)) => {
-                    self.callers.insert(request.id, caller);
-                    self.take(Ticket::Local(request.id), request).await;
-                }
-                None => {
-                    self.mailbox = None;
-                    self.machine.handle(Input::Abandoned, now());
-                }
-            },
-            filled = self.inbox.fill() => {
-                filled?;
-                self.take_from_inbox().await;
-            }
+            filled = self.intake.fill() => filled?,
             count = when(self.events.as_mut().map(|channel| channel.recv_many(&mut events, EVENTS_PER_STEP))) => {
                 if count == 0 {
                     self.events = None;
@@ -178,12 +173,17 @@ impl Driver {
                 }
                 let now = now();
                 for event in events {
-                    self.machine.handle(Input::Host(event), now);
+                    self.hear(event, now);
                 }
             }
             () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
         }
         Ok(())
+    }
+
+    fn hear(&mut self, mut event: HostEvent, now: std::time::Instant) {
+        self.secrets.hide_in(&mut event);
+        self.machine.handle(Input::Host(event), now);
     }
 
     fn finish_call(&mut self, input: Input) {
@@ -192,7 +192,7 @@ impl Driver {
             if let Some(mut events) = self.events.take() {
                 events.close();
                 while let Ok(event) = events.try_recv() {
-                    self.machine.handle(Input::Host(event), now());
+                    self.hear(event, now());
                 }
             }
             while let Some(joined) = self.calls.try_join_next() {
@@ -242,7 +242,8 @@ impl Driver {
             return Ok(true);
         }
         if writes {
-            commit.fence(self.tenure.lease()).apply(&*self.context.store).await?;
+            tracing::trace!(through = self.writer.head().position(), "committing");
+            commit.fence(self.held_lease.lease()).apply(&*self.context.store).await?;
         }
         Ok(false)
     }
@@ -253,19 +254,14 @@ impl Driver {
         self.writer.clone().push(&mut commit, &Record::Event(Event::Released))?;
         // An embedder that closes leaves the inbox to the worker that its callers will start.
         if !self.machine.is_closing() {
-            commit.stream(&inbox, self.inbox.head());
+            commit.stream(&inbox, self.intake.head);
         }
-        match commit.release(self.tenure.lease()).apply(&*self.context.store).await {
+        match commit.release(self.held_lease.lease()).apply(&*self.context.store).await {
             Ok(()) => Ok(true),
             Err(StoreError::Conflict(stream)) if stream == inbox => Ok(false),
             Err(error) => Err(error.into()),
         }
     }
-}
-
-/// Tokio's clock, which a test can pause.
-fn now() -> std::time::Instant {
-    Instant::now().into_std()
 }
 
 /// The future's output; never, if there is no future.

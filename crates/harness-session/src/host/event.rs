@@ -2,7 +2,7 @@
 
 use collab_core::TurnId;
 
-use crate::{Notice, Outcome, SteerFate, Subject, ToolCall, ToolResult};
+use crate::{Denial, Notice, Outcome, SteerFate, Subject, ToolCall, ToolResult};
 
 /// Something that the host did, in neutral terms.
 ///
@@ -69,7 +69,10 @@ pub enum Activity {
     },
     /// A tool call ended.
     ToolEnded(Box<ToolResult>),
-    /// A retry or a rate limit.
+    /// A call was not allowed, by a rule, a mode or a hook. The session knows of those that it
+    /// declined itself, and counts each call once.
+    Denied(Box<Denial>),
+    /// Something to know, such as a retry or a rate limit. It is no sign of life.
     Notice(Box<Notice>),
     /// A sign of life with nothing to record. It holds off the silence limit.
     Working,

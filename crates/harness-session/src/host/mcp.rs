@@ -1,20 +1,34 @@
-//! The MCP configuration file, which is the same for every host.
+//! The MCP configuration file, which is Claude Code's `.mcp.json` for every host.
 
-use std::{collections::BTreeMap, fmt, path::Path};
+use std::{collections::BTreeMap, env, fmt, path::Path};
 
 use collab_core::{Code, Error};
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use tokio::io::AsyncReadExt;
 
 const MAX_BYTES: u64 = 1024 * 1024;
 
+/// Keys of other programs that say where a server runs or which of its tools are off. Claude Code
+/// ignores them, and to do so would start something else than the file says.
+const UNSUPPORTED: [&str; 8] = [
+    "cwd",
+    "envFile",
+    "disabledTools",
+    "disabled_tools",
+    "enabledTools",
+    "enabled_tools",
+    "excludeTools",
+    "includeTools",
+];
+
 /// One entry of `mcpServers`: a program that speaks on stdio, or a URL.
 ///
-/// It may hold secrets. Keep it out of arguments, errors and logs.
+/// It may hold secrets. Keep it out of arguments, errors and logs: see [`Secrets`](super::Secrets).
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct McpServer {
-    /// `stdio`, `http` or `sse`, if the file says.
+    /// `stdio`, `http`, `sse` or `ws`. It is set in every server that was read from a file.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub transport: Option<String>,
     /// The program.
@@ -32,6 +46,12 @@ pub struct McpServer {
     /// The headers to send it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
+    /// How long a call of one of its tools may take, in milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<u64>,
+    /// The other keys, such as `alwaysLoad` or `description`.
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
 }
 
 impl fmt::Debug for McpServer {
@@ -40,53 +60,91 @@ impl fmt::Debug for McpServer {
     }
 }
 
-#[derive(Deserialize)]
-struct Config {
-    #[serde(rename = "mcpServers")]
-    servers: BTreeMap<String, Entry>,
-}
+type Servers = BTreeMap<String, McpServer>;
 
-#[derive(Deserialize)]
-struct Entry {
-    #[serde(flatten)]
-    server: McpServer,
-    #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
-}
+impl McpServer {
+    fn is_disabled(&self) -> bool {
+        let says = |key, value: bool| self.other.get(key) == Some(&value.into());
+        says("disabled", true) || says("enabled", false)
+    }
 
-impl Entry {
-    fn checked(self, name: &str) -> Result<McpServer, String> {
-        // To drop a key such as `disabled` or `cwd` would start what the file does not say.
-        if let Some(key) = self.unknown.keys().next() {
-            return Err(format!(
-                "server {name:?} has the key {key:?}; only type, command, args, env, url and headers are supported"
-            ));
+    fn normalise(&mut self) -> Result<(), String> {
+        if let Some(key) = UNSUPPORTED.iter().find(|key| self.other.contains_key(**key)) {
+            return Err(format!("has the key {key:?}, which is not supported"));
         }
-        if self.server.command.is_some() == self.server.url.is_some() {
-            return Err(format!(r#"server {name:?} needs either "command" or "url""#));
-        }
-        Ok(self.server)
+        let named =
+            self.transport.as_deref().map(|name| name.replace(['-', '_'], "").to_lowercase());
+        let transport = match (named.as_deref(), &self.command, &self.url) {
+            (None | Some("stdio"), Some(_), None) => "stdio",
+            (None | Some("http" | "streamablehttp"), None, Some(_)) => "http",
+            (Some(remote @ ("sse" | "ws")), None, Some(_)) => remote,
+            _ => {
+                let shapes = r#"either "command" or "url", and a "type" that fits it"#;
+                return Err(format!("needs {shapes}: stdio, http, sse or ws"));
+            }
+        };
+        self.transport = Some(transport.to_owned());
+        Ok(())
+    }
+
+    fn values(&mut self) -> impl Iterator<Item = &mut String> {
+        let Self { command, args, env, url, headers, .. } = self;
+        command
+            .iter_mut()
+            .chain(args)
+            .chain(env.values_mut())
+            .chain(url)
+            .chain(headers.values_mut())
     }
 }
 
-/// Reads the servers, by name, from a JSON file of at most 1 MiB.
+/// Reads the servers that are not disabled, by name, from a JSON file of at most 1 MiB.
+///
+/// `${NAME}` and `${NAME:-default}` stand for this process's variables. An adapter that has a
+/// [`Program`](super::Program) uses [`mcp_servers`](super::Program::mcp_servers) instead.
 pub async fn read_mcp_servers(path: &Path) -> Result<BTreeMap<String, McpServer>, Error> {
-    read(path).await.map_err(|problem| {
-        Error::new(
-            Code::InvalidArgument,
-            format!("cannot use the MCP configuration {}: {problem}", path.display()),
-        )
-    })
+    read_expanded(path, |name| env::var(name).ok()).await
 }
 
-async fn read(path: &Path) -> Result<BTreeMap<String, McpServer>, String> {
+/// Checks all but the variables, which only the host's process knows.
+pub(crate) async fn check_mcp_file(path: &Path) -> Result<(), Error> {
+    read_expanded(path, |_| Some(String::new())).await.map(drop)
+}
+
+pub(super) async fn read_expanded(
+    path: &Path,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Servers, Error> {
+    let unusable = |problem: String| {
+        let message = format!("cannot use the MCP configuration {}: {problem}", path.display());
+        Error::new(Code::InvalidArgument, message)
+    };
+    let mut servers = read(path).await.map_err(unusable)?;
+    servers.retain(|_, server| !server.is_disabled());
+    for (name, server) in &mut servers {
+        let ready = server.normalise().and_then(|()| {
+            server.values().try_for_each(|value| expand(value, &variable).map(|it| *value = it))
+        });
+        ready.map_err(|problem| unusable(format!("server {name:?} {problem}")))?;
+    }
+    Ok(servers)
+}
+
+async fn read(path: &Path) -> Result<Servers, String> {
+    #[derive(Deserialize)]
+    struct Config {
+        #[serde(rename = "mcpServers")]
+        servers: Servers,
+    }
+
     let file = tokio::fs::File::open(path).await.map_err(|error| error.to_string())?;
     let mut text = String::new();
     file.take(MAX_BYTES + 1).read_to_string(&mut text).await.map_err(|error| error.to_string())?;
     if text.len() as u64 > MAX_BYTES {
         return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
     }
-    let Config { servers } = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+    let config = serde_json::from_str::<Config>(text.trim_start_matches('\u{feff}'));
+    config.map(|config| config.servers).map_err(|error| {
         if !error.is_data() {
             return error.to_string();
         }
@@ -95,6 +153,24 @@ async fn read(path: &Path) -> Result<BTreeMap<String, McpServer>, String> {
             r#"line {} does not fit {{"mcpServers": {{NAME: {{"command": TEXT, "args": [TEXT], "env": {{NAME: TEXT}}}}}}}}"#,
             error.line()
         )
-    })?;
-    servers.into_iter().map(|(name, entry)| entry.checked(&name).map(|it| (name, it))).collect()
+    })
+}
+
+/// Unlike a shell, Claude Code leaves `$NAME` and `$$` alone, so they can be meant for a script.
+fn expand(mut rest: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((inside, after)) = after.split_once('}')
+    {
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(a, b)| (a, Some(b)));
+        let is_name = !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+        let value = match is_name {
+            true => variable(name).or(default.map(str::to_owned)),
+            false => Some(format!("${{{inside}}}")),
+        };
+        let value = value.ok_or_else(|| format!("needs the variable {name}, which is not set"))?;
+        expanded.extend([before, &value]);
+        rest = after;
+    }
+    Ok(expanded + rest)
 }

@@ -12,6 +12,7 @@ mod last_words;
 mod mcp;
 mod port;
 mod program;
+mod secrets;
 
 pub use conversation::{Conversation, Model, Owner};
 pub use diagnosis::{Diagnosis, version_numbers};
@@ -19,6 +20,8 @@ pub use event::{Activity, HostEvent, Recorded};
 pub use image::image_media_type;
 pub use json::parse_line;
 pub use last_words::{EXIT_WAIT, describe_exit, with_stderr};
+pub(crate) use mcp::check_mcp_file;
 pub use mcp::{McpServer, read_mcp_servers};
 pub use port::{Connection, Feature, Host, IntoHost, Launch, Opened, Start, Started, TreeRecord};
 pub use program::{Profile, Program, STORE_VARIABLES};
+pub use secrets::Secrets;

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Conversation, Diagnosis, HostEvent, Model, Profile, Recorded};
-use crate::{Decision, HostSettings, Permissions, Prompt, Settings};
+use super::{Conversation, Diagnosis, HostEvent, Model, Profile, Recorded, Secrets};
+use crate::{Approvals, Decision, HostSettings, Permissions, Prompt, Settings};
 
 /// A coding agent that can be started.
 #[async_trait]
@@ -208,15 +208,18 @@ pub struct Launch {
     pub start: Start,
     /// The options.
     pub settings: HostSettings,
+    /// Who decides on its reviews. A host whose setup depends on this says so in
+    /// [`Opened::follows_approvals`].
+    pub approvals: Approvals,
     /// The id that this new or forked conversation had at an earlier start, which sent no prompt and
     /// saved nothing. Callers may know it, so use it again if the host lets its client choose.
     pub unused_id: Option<String>,
 }
 
 impl Launch {
-    /// A launch with all its parts.
+    /// A launch whose reviews wait for an answer.
     pub fn new(cwd: PathBuf, start: Start, settings: HostSettings) -> Self {
-        Self { cwd, start, settings, unused_id: None }
+        Self { cwd, start, settings, approvals: Approvals::Ask, unused_id: None }
     }
 }
 
@@ -241,12 +244,19 @@ pub enum Start {
 pub struct Started {
     pub(crate) connection: Arc<dyn Connection>,
     pub(crate) events: mpsc::Receiver<HostEvent>,
+    pub(crate) secrets: Secrets,
 }
 
 impl Started {
     /// The process and its events. The session reads them all the time, also during `open` and `stop`.
     pub fn new(connection: Arc<dyn Connection>, events: mpsc::Receiver<HostEvent>) -> Self {
-        Self { connection, events }
+        Self { connection, events, secrets: Secrets::default() }
+    }
+
+    /// Has the session take these out of the host's errors, notices and diagnostics.
+    #[must_use]
+    pub fn hiding(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     /// Takes it apart, to drive or wrap an adapter without a session.
@@ -275,16 +285,30 @@ pub struct Opened {
     /// prompt; the session then forks again at this point, however far the parent has moved on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork_point: Option<String>,
+    /// What the caller should know about how the host was set up, such as an option that the user's
+    /// configuration overrules. Each becomes a notice in the host's first turn.
+    #[serde(skip)]
+    pub notices: Vec<String>,
+    /// Whether the host has to be started again when [`Launch::approvals`] changes.
+    #[serde(skip)]
+    pub follows_approvals: bool,
 }
 
 impl Opened {
-    /// A report with no fork point.
+    /// A report with no fork point and no notices.
     pub fn new(
         native_id: impl Into<String>,
         version: impl Into<String>,
         permissions: Permissions,
     ) -> Self {
-        Self { native_id: native_id.into(), version: version.into(), permissions, fork_point: None }
+        Self {
+            native_id: native_id.into(),
+            version: version.into(),
+            permissions,
+            fork_point: None,
+            notices: Vec::new(),
+            follows_approvals: false,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     ffi::{OsStr, OsString},
-    fmt,
+    fmt, io,
     path::{self, Path, PathBuf},
 };
 
@@ -13,6 +13,9 @@ use proc_group::{Command, SpawnError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::{McpServer, mcp};
+use crate::HostSettings;
 
 /// The environment variables that lead to the store, which no host or check inherits. An agent that
 /// could reach the store could answer its own reviews.
@@ -200,9 +203,25 @@ impl Program {
         Ok(command)
     }
 
+    /// The MCP servers that the settings name. `${NAME}` in their file is the host's variable.
+    pub async fn mcp_servers(
+        &self,
+        settings: &HostSettings,
+    ) -> Result<BTreeMap<String, McpServer>, Error> {
+        let Some(path) = &settings.mcp_config else { return Ok(BTreeMap::new()) };
+        let variable = |name: &str| {
+            self.variable(name).filter(|_| !STORE_VARIABLES.contains(&name))?.into_string().ok()
+        };
+        mcp::read_expanded(path, variable).await
+    }
+
     /// The error for a command of this program that did not start.
     pub fn spawn_error(&self, error: &SpawnError) -> Error {
-        self.missing(&error.to_string())
+        use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        match error.kind() {
+            NotFound | NotADirectory | PermissionDenied => self.missing(&error.to_string()),
+            _ => Error::new(Code::Io, error.to_string()),
+        }
     }
 
     fn missing(&self, cause: &str) -> Error {

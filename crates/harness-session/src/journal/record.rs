@@ -1,14 +1,14 @@
 //! The journal's records, and their stored form.
 
 use collab_core::{
-    CommandId, SessionId,
+    CommandId, SessionId, TurnId,
     store::{self, StoreError},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::{Event, command::Response};
+use crate::{Denial, Event, command::Response};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +19,11 @@ pub(crate) enum Record {
         position: u64,
         command: CommandId,
         response: Response,
+    },
+    /// For the list in the turn's outcome.
+    Denied {
+        turn: TurnId,
+        denial: Denial,
     },
     Checkpoint(Box<State>),
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Record;
 use crate::{
-    Decision, Doubt, Event, InterruptReason, Origin, Prompt, Review, Settings, Unproven,
+    Decision, Denial, Doubt, Event, InterruptReason, Origin, Prompt, Review, Settings, Unproven,
     command::Mark,
     host::{Profile, Start, TreeRecord},
 };
@@ -57,6 +57,9 @@ pub(crate) struct State {
     pub reviews: Vec<Review>,
     pub decided: VecDeque<Decided>,
     pub unproven: Option<Unproven>,
+    /// Why a worker has failed since the last prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Error>,
     pub inbox: Handled,
 }
 
@@ -69,6 +72,8 @@ pub(crate) struct OpenTurn {
     /// The output schema that it began under. The settings may change before it is settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<Denial>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -144,6 +149,7 @@ impl State {
                     reviews: Vec::new(),
                     decided: VecDeque::new(),
                     unproven: None,
+                    failure: None,
                     inbox: Handled::default(),
                 })
             }
@@ -156,6 +162,10 @@ impl State {
         match record {
             Record::Event(event) => self.apply_event(event),
             Record::Handled { position, .. } => self.inbox.insert(*position),
+            Record::Denied { turn, denial } => {
+                self.turn_mut(*turn).ok_or("no such turn is open")?.denied.push(denial.clone());
+                Ok(())
+            }
             Record::Checkpoint(state) => {
                 require(**state == *self, "the checkpoint differs from the records before it")
             }
@@ -170,6 +180,7 @@ impl State {
             Event::Acquired { worker, .. } => {
                 (self.held_by_worker, self.connected) = (*worker, false)
             }
+            Event::WorkerFailed { cause } => self.failure = Some(cause.clone()),
             Event::HostStarted { tree } => {
                 require(
                     self.tree.replace(tree.clone()).is_none(),
@@ -233,11 +244,13 @@ impl State {
                     "the prompt does not match its digest",
                 )?;
                 self.weak_stop.take_if(|_| *origin == Origin::Prompt);
+                self.failure.take_if(|_| *origin == Origin::Prompt);
                 self.turns.push(OpenTurn {
                     mark: Mark { turn: *turn, seq: self.seq },
                     origin: *origin,
                     has_output: false,
                     interrupt: None,
+                    denied: Vec::new(),
                     schema: self
                         .settings
                         .for_host()

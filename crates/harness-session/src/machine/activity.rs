@@ -9,8 +9,9 @@ use collab_core::TurnId;
 
 use super::{Machine, connection::Link, seen::Sighting};
 use crate::{
-    Event, Origin, SteerFate,
+    Denial, Event, Failure, Origin, SteerFate, ToolResult,
     host::{Activity, HostEvent},
+    journal::Record,
     nesting,
 };
 
@@ -23,6 +24,8 @@ const BATCH_BYTES: usize = 64 * 1024;
 const MAX_DIAGNOSTICS_PER_TURN: usize = 100;
 const MAX_DIAGNOSTIC_BYTES: usize = 4096;
 const MAX_OPEN_TURNS: usize = 16;
+const MAX_DENIALS_PER_TURN: usize = 100;
+const MAX_DENIAL_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub(super) struct Buffered {
@@ -46,9 +49,16 @@ impl Machine {
             Link::Connecting { .. } => return self.hold_early(event),
             Link::Down | Link::Stopping { .. } => return,
         }
-        // Noise is no sign that the turn is getting anywhere.
-        if !matches!(event, HostEvent::Diagnostic(_)) {
-            self.last_heard = self.now;
+        // Neither noise nor a retry is a sign that the turn is getting anywhere.
+        match &event {
+            HostEvent::Activity(_, Activity::Notice(notice)) if notice.retrying => {
+                self.retrying = Some(Failure::new(notice.kind, &notice.message));
+            }
+            HostEvent::Diagnostic(_) | HostEvent::Activity(_, Activity::Notice(_)) => {}
+            _ => {
+                self.last_heard = self.now;
+                self.retrying.take_if(|_| self.interrupted_at.is_none());
+            }
         }
         // Whatever happens under a steer's id shows that it runs as its own turn.
         if let HostEvent::TurnBegan(id)
@@ -99,7 +109,13 @@ impl Machine {
         match activity {
             Activity::Text(text) => self.buffer(turn, Channel::Text, text),
             Activity::Reasoning(text) => self.buffer(turn, Channel::Reasoning, text),
-            Activity::ToolOutput { call, text } => self.buffer(turn, Channel::Tool(call), text),
+            Activity::ToolOutput { call, mut text } => {
+                let streamed = self.streamed.entry(call.clone()).or_default();
+                let room = (ToolResult::MAX_OUTPUT_BYTES / 2).saturating_sub(*streamed);
+                *streamed = streamed.saturating_add(text.len());
+                text.truncate(text.floor_char_boundary(room));
+                self.buffer(turn, Channel::Tool(call), text);
+            }
             Activity::Message { id, text } => {
                 if self.is_news(turn, "message", &id, &text) {
                     self.emit(Event::Message { turn, text });
@@ -111,13 +127,27 @@ impl Machine {
                     self.emit(Event::ToolStarted { turn, tool });
                 }
             }
-            Activity::ToolEnded(tool) => {
+            Activity::ToolEnded(mut tool) => {
+                self.streamed.remove(&tool.call);
+                tool.shorten();
                 if self.is_news(turn, "result", &tool.call, (tool.ok, &tool.output)) {
                     self.emit(Event::ToolEnded { turn, tool });
                 }
             }
+            Activity::Denied(denial) => self.note_denial(turn, *denial),
             Activity::Notice(notice) => self.emit(Event::Notice { turn, notice }),
             Activity::Working => {}
+        }
+    }
+
+    pub(super) fn note_denial(&mut self, turn: TurnId, mut denial: Denial) {
+        let Some(denied) = self.state.turn(turn).map(|open| &open.denied) else { return };
+        let is_known = denial.call.is_some() && denied.iter().any(|it| it.call == denial.call);
+        if !is_known && denied.len() < MAX_DENIALS_PER_TURN {
+            for text in [&mut denial.summary, &mut denial.reason] {
+                text.truncate(text.floor_char_boundary(MAX_DENIAL_BYTES));
+            }
+            self.record(Record::Denied { turn, denial });
         }
     }
 

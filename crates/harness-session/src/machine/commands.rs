@@ -1,14 +1,16 @@
 //! Taking callers' commands, and serving those that have to wait.
 
-use std::{collections::VecDeque, mem};
+use std::{collections::VecDeque, mem, time::Duration};
 
 use collab_core::{Code, Error, TurnId};
+use proc_group::Grace;
 
 use super::{Closing, Machine, connection::Link};
 use crate::{
-    Doubt, Event, Prompt, Settings,
+    Doubt, Event, Failure, FailureKind, Outcome, Prompt, Settings,
     command::{Command, Reply, Request, Ticket},
     host::Profile,
+    refusal,
 };
 
 const MAX_WAITING: usize = 64;
@@ -16,11 +18,11 @@ const MAX_WAITING: usize = 64;
 #[derive(Debug)]
 pub(super) struct Queued {
     pub ticket: Ticket,
-    pub wish: Wish,
+    pub command: PendingCommand,
 }
 
 #[derive(Debug)]
-pub(super) enum Wish {
+pub(super) enum PendingCommand {
     Open(Changes),
     Send {
         turn: TurnId,
@@ -47,7 +49,8 @@ pub(super) struct Changes {
 impl Machine {
     pub(super) fn on_request(&mut self, ticket: Ticket, request: Request) {
         if self.is_closing() && !matches!(request.command, Command::Stop | Command::Close) {
-            return self.turn_away(ticket, "the session is closing");
+            return self
+                .turn_away(ticket, Error::new(Code::SessionClosed, "the session is closing"));
         }
         if self.queue.len() + self.stoppers.len() >= MAX_WAITING && !self.stoppers.is_empty() {
             return self.reply(ticket, Err(Self::too_many()));
@@ -63,26 +66,35 @@ impl Machine {
             }),
             _ => self.adopt(&changes),
         }
-        let wish = match command {
+        let command = match command {
             Command::Interrupt { turn } => return self.on_interrupt(ticket, turn),
             Command::Answer { review, digest, decision } => {
                 return self.on_answer(ticket, review, digest, decision);
             }
+            Command::Withdraw { turn } => {
+                self.turn_away_all(
+                    |command| matches!(command, PendingCommand::Send { turn: id, .. } if *id == turn),
+                );
+                return self.reply(ticket, Ok(Reply::Done));
+            }
             Command::Stop => return self.begin_stop(Some(ticket), Closing::No),
             Command::Close => return self.begin_stop(Some(ticket), Closing::IfStopped),
-            Command::Open => Wish::Open(changes),
-            Command::Send { turn, prompt } => Wish::Send { turn, prompt, changes },
-            Command::Steer { turn, steer, prompt } => Wish::Steer { turn, steer, prompt },
-            Command::Recover => Wish::Recover,
-            Command::Resolve { reason } => Wish::Resolve(reason, self.state.doubt()),
+            Command::Open => PendingCommand::Open(changes),
+            Command::Send { turn, prompt } => PendingCommand::Send { turn, prompt, changes },
+            Command::Steer { turn, steer, prompt } => PendingCommand::Steer { turn, steer, prompt },
+            Command::Recover => PendingCommand::Recover,
+            Command::Resolve { reason } => PendingCommand::Resolve(reason, self.state.doubt()),
         };
         if self.queue.len() >= MAX_WAITING {
             return self.reply(ticket, Err(Self::too_many()));
         }
-        if matches!(wish, Wish::Open(_) | Wish::Send { .. } | Wish::Recover) {
+        if matches!(
+            command,
+            PendingCommand::Open(_) | PendingCommand::Send { .. } | PendingCommand::Recover
+        ) {
             self.blocked = None;
         }
-        self.queue.push_back(Queued { ticket, wish });
+        self.queue.push_back(Queued { ticket, command });
     }
 
     fn too_many() -> Error {
@@ -110,19 +122,28 @@ impl Machine {
         if self.state.tree.is_some() {
             self.blocked = None;
         }
-        self.stop_wanted = true;
+        (self.stop_wanted, self.stop_asked) = (true, self.now);
         self.stoppers.extend(ticket);
-        for Queued { ticket, .. } in mem::take(&mut self.queue) {
-            self.turn_away(ticket, "a stop overtook this command; nothing was sent");
+        // A stop settles the open turns, which is all that a recovery asks for.
+        let is_closing = self.is_closing();
+        self.turn_away_all(|command| is_closing || !matches!(command, PendingCommand::Recover));
+    }
+
+    fn turn_away_all(&mut self, which: impl Fn(&PendingCommand) -> bool) {
+        for queued in mem::take(&mut self.queue) {
+            match which(&queued.command) {
+                true => self.turn_away(queued.ticket, refusal::overtaken()),
+                false => self.queue.push_back(queued),
+            }
         }
     }
 
-    fn turn_away(&mut self, ticket: Ticket, reason: &str) {
+    fn turn_away(&mut self, ticket: Ticket, reason: Error) {
         // What a closing holder leaves in the inbox is for the next one.
         if self.is_closing() && matches!(ticket, Ticket::Inbox { .. }) {
             self.passed_on.push(ticket);
         } else {
-            self.reply(ticket, Err(Error::new(Code::SessionClosed, reason)));
+            self.reply(ticket, Err(reason));
         }
     }
 
@@ -139,7 +160,7 @@ impl Machine {
             self.closing = Closing::No;
             // The lease is kept, so no next holder comes to answer these.
             for ticket in mem::take(&mut self.passed_on) {
-                self.turn_away(ticket, "a stop overtook this command; nothing was sent");
+                self.turn_away(ticket, refusal::overtaken());
             }
         }
         self.stop_wanted = false;
@@ -163,57 +184,84 @@ impl Machine {
 
     /// Gives the command back if it has to wait.
     fn serve(&mut self, queued: Queued) -> Option<Queued> {
-        let Queued { ticket, wish } = queued;
-        let response = match (wish, self.blocked.clone()) {
-            (wish @ Wish::Steer { .. }, _) if self.writing.is_some() => {
-                return Some(Queued { ticket, wish });
+        let Queued { ticket, command } = queued;
+        let response = match (command, self.blocked.clone()) {
+            (command @ PendingCommand::Steer { .. }, _) if self.writing.is_some() => {
+                return Some(Queued { ticket, command });
             }
-            (Wish::Steer { turn, steer, prompt }, _) => self.steer(turn, steer, prompt),
-            (Wish::Resolve(reason, meant), Some(_)) if self.takes_word(meant) => {
+            (PendingCommand::Steer { turn, steer, prompt }, _) => self.steer(turn, steer, prompt),
+            (PendingCommand::Resolve(reason, meant), Some(_)) if self.takes_word(meant) => {
                 self.resolve(reason);
                 // Its reply says whether the session can now go on.
-                return Some(Queued { ticket, wish: Wish::Recover });
+                return Some(Queued { ticket, command: PendingCommand::Recover });
             }
-            (Wish::Resolve(..), None) if !self.met_trouble => {
+            (PendingCommand::Resolve(..), None) if !self.met_trouble => {
                 Err(Error::new(Code::NothingToResolve, "nothing in this session is unproven"))
             }
             // The caller still gets its handle, to resolve the session with.
-            (Wish::Open(changes), Some(error)) if error.code() == Code::ReconciliationRequired => {
+            (PendingCommand::Open(changes), Some(error))
+                if error.code() == Code::ReconciliationRequired =>
+            {
                 self.adopt(&changes);
                 Err(error)
             }
             (_, Some(error)) => Err(error),
-            (Wish::Recover | Wish::Resolve(..), None) => Ok(Reply::Done),
-            (Wish::Send { .. }, None) if self.state.has_open_work() => Err(crate::refusal::busy()),
-            (Wish::Open(changes), None) => {
+            (PendingCommand::Recover | PendingCommand::Resolve(..), None) => Ok(Reply::Done),
+            (PendingCommand::Send { .. }, None) if self.state.has_open_work() => {
+                Err(refusal::busy())
+            }
+            (PendingCommand::Open(changes), None) => {
                 if !self.state.has_open_work() && !self.connect(&changes) {
-                    return Some(Queued { ticket, wish: Wish::Open(changes) });
+                    return Some(Queued { ticket, command: PendingCommand::Open(changes) });
                 }
                 self.adopt(&changes);
                 Ok(Reply::Done)
             }
-            (Wish::Send { turn, prompt, changes }, None) => {
+            (PendingCommand::Send { turn, prompt, changes }, None) => {
                 if !self.connect(&changes) {
-                    return Some(Queued { ticket, wish: Wish::Send { turn, prompt, changes } });
+                    return Some(Queued {
+                        ticket,
+                        command: PendingCommand::Send { turn, prompt, changes },
+                    });
                 }
                 self.adopt(&changes);
-                let repeats = self.take_repeats(&prompt);
-                let mark = self.dispatch(turn, prompt);
-                for repeat in repeats {
-                    self.reply(repeat.ticket, Ok(Reply::Turn(mark)));
-                }
-                Ok(Reply::Turn(mark))
+                Ok(Reply::Turn(self.dispatch(turn, prompt)))
             }
         };
         self.reply(ticket, response);
         None
     }
 
+    /// How long the first command waits for the host to start, if it is a send with a limit.
+    pub(super) fn start_limit(&self) -> Option<Duration> {
+        let PendingCommand::Send { changes, .. } = &self.queue.front()?.command else {
+            return None;
+        };
+        self.state.settings.with(&changes.settings).start_limit()
+    }
+
+    /// Gives up the send that has reached its [`start_limit`](Self::start_limit).
+    pub(super) fn time_out_send(&mut self) {
+        const REASON: &str = "the host did not start within the limit; the prompt was not sent";
+        let Some(Queued { ticket, command: PendingCommand::Send { turn, prompt, .. } }) =
+            self.queue.pop_front()
+        else {
+            return;
+        };
+        if self.state.has_open_work() || self.state.unproven.is_some() {
+            return self.reply(ticket, Err(Error::new(Code::HostTimeout, REASON)));
+        }
+        let mark = self.open_prompted_turn(turn, prompt);
+        self.end_turn(turn, Outcome::failed(Failure::new(FailureKind::Timeout, REASON)), false);
+        self.reply(ticket, Ok(Reply::Turn(mark)));
+        self.halt(Grace::none());
+    }
+
     /// The waiting sends of this prompt's key. Later ones find the key spent, and are never queued.
-    fn take_repeats(&mut self, prompt: &Prompt) -> VecDeque<Queued> {
+    pub(super) fn take_repeats(&mut self, prompt: &Prompt) -> VecDeque<Queued> {
         let Some(key) = prompt.get_key() else { return VecDeque::new() };
         let (repeats, others) = mem::take(&mut self.queue).into_iter().partition(|queued| {
-            matches!(&queued.wish, Wish::Send { prompt, .. } if prompt.get_key() == Some(key))
+            matches!(&queued.command, PendingCommand::Send { prompt, .. } if prompt.get_key() == Some(key))
         });
         self.queue = others;
         repeats

@@ -1,13 +1,13 @@
 //! Starting and stopping the host.
 
-use std::mem;
+use std::{mem, time::Instant};
 
 use collab_core::{Code, Error};
 use proc_group::{Grace, StopReport};
 
 use super::{Effect, Machine, commands::Changes};
 use crate::{
-    Doubt, Event, HostSettings, InterruptReason,
+    Approvals, Doubt, Event, HostSettings, InterruptReason,
     host::{HostEvent, Launch, Opened, Profile, Start, TreeRecord},
 };
 
@@ -20,6 +20,7 @@ pub(super) enum Link {
     Connecting {
         setup: Box<Setup>,
         early: Vec<HostEvent>,
+        since: Instant,
     },
     Up(Box<Setup>),
     Stopping {
@@ -31,10 +32,19 @@ pub(super) enum Link {
 }
 
 /// What a host was started with.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Setup {
     profile: Profile,
     settings: HostSettings,
+    /// None once the host has said that they make no difference to it.
+    approvals: Option<Approvals>,
+}
+
+impl Setup {
+    fn serves(&self, wanted: &Self) -> bool {
+        (&self.profile, &self.settings) == (&wanted.profile, &wanted.settings)
+            && self.approvals.is_none_or(|approvals| Some(approvals) == wanted.approvals)
+    }
 }
 
 impl Machine {
@@ -89,12 +99,14 @@ impl Machine {
 
     /// Whether a host with these changes is ready. If not, one is on its way.
     pub(super) fn connect(&mut self, changes: &Changes) -> bool {
+        let settings = self.state.settings.with(&changes.settings);
         let setup = Box::new(Setup {
             profile: changes.profile.as_deref().unwrap_or(&self.state.profile).clone(),
-            settings: self.state.settings.with(&changes.settings).for_host().clone(),
+            settings: settings.for_host().clone(),
+            approvals: Some(settings.get_approvals()),
         });
         match &self.link {
-            Link::Up(running) if *running == setup => return true,
+            Link::Up(running) if running.serves(&setup) => return true,
             Link::Up(_) => self.halt(Grace::default()),
             Link::Down => {
                 let start = self
@@ -104,8 +116,9 @@ impl Machine {
                     .map_or_else(|| self.state.start.clone(), Start::Resume);
                 let mut launch = Launch::new(self.state.cwd.clone(), start, setup.settings.clone());
                 launch.unused_id.clone_from(&self.state.unused_id);
+                launch.approvals = settings.get_approvals();
                 self.perform(Effect::Start(launch, Box::new(setup.profile.clone())));
-                self.link = Link::Connecting { setup, early: Vec::new() };
+                self.link = Link::Connecting { setup, early: Vec::new(), since: self.now };
             }
             Link::Connecting { .. } | Link::Stopping { .. } => {}
         }
@@ -126,10 +139,14 @@ impl Machine {
         if !matches!(self.link, Link::Connecting { .. }) {
             return;
         }
-        let opened = match result.and_then(|opened| self.check_binding(opened)) {
+        let mut opened = match result.and_then(|opened| self.check_binding(opened)) {
             Ok(opened) => opened,
             Err(error) => return self.connect_failed(error),
         };
+        self.notices = mem::take(&mut opened.notices);
+        if let Link::Connecting { setup, .. } = &mut self.link {
+            setup.approvals.take_if(|_| !opened.follows_approvals);
+        }
         self.emit(Event::Connected(Box::new(opened)));
         if self.state.has_open_work() { self.read_history() } else { self.come_up() }
     }
@@ -147,7 +164,8 @@ impl Machine {
     }
 
     pub(super) fn come_up(&mut self) {
-        let Link::Connecting { setup, mut early } = mem::replace(&mut self.link, Link::Down) else {
+        let Link::Connecting { setup, mut early, .. } = mem::replace(&mut self.link, Link::Down)
+        else {
             return;
         };
         // Starting a host again that exits as soon as it is open would go on for ever.

@@ -2,25 +2,49 @@
 
 use std::time::{Duration, Instant};
 
-use super::Machine;
+use collab_core::{Code, Error};
+
+use super::{Machine, connection::Link};
 use crate::InterruptReason;
 
 /// How long a host has to confirm an interrupt before its tree is stopped.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a host with no running turn has to say what became of a steer.
 const STEER_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a stop waits for a host to start and say how the open turns ended.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(20);
+/// To come this late to a deadline, this process was paused, and its host presumably with it.
+const PAUSE: Duration = Duration::from_secs(2);
 
 impl Machine {
     /// When [`advance`](Machine::advance) is due even if no input comes.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let flush = self.buffered.as_ref().map(|buffered| buffered.due);
-        let limit = self.limit().map(|(deadline, _)| deadline);
+
         let patience = self.patience().map(|(deadline, _)| deadline);
-        [flush, limit, patience, self.keep_deadline()].into_iter().flatten().min()
+        [flush, self.limit_deadline(), patience, self.keep_deadline()].into_iter().flatten().min()
+    }
+
+    /// When a caller's limit or stop can be put off no longer.
+    pub(crate) fn limit_deadline(&self) -> Option<Instant> {
+        let limit = self.limit().map(|(deadline, _)| deadline);
+        [limit, self.start_deadline(), self.recovery_deadline()].into_iter().flatten().min()
     }
 
     pub(super) fn enforce_limits(&mut self) {
         let now = self.now;
+        if self.deadline().is_some_and(|deadline| deadline + PAUSE < now) {
+            self.restart_waits();
+        }
+        if self.start_deadline().is_some_and(|deadline| deadline <= now) {
+            self.time_out_send();
+        }
+        if self.recovery_deadline().is_some_and(|deadline| deadline <= now) {
+            self.connect_failed(Error::new(
+                Code::HostTimeout,
+                "the host did not start in time for the stop",
+            ));
+        }
         if self.buffered.as_ref().is_some_and(|buffered| buffered.due <= now) {
             self.flush_buffered();
         }
@@ -31,6 +55,28 @@ impl Machine {
         if let Some((_, failure)) = self.patience().filter(|(deadline, _)| *deadline <= now) {
             self.lose_connection(failure.to_owned());
         }
+    }
+
+    /// A pause is not the host's silence. Only the turn's time limit goes by the clock.
+    fn restart_waits(&mut self) {
+        (self.last_heard, self.idle_since) = (self.now, self.now);
+        self.interrupted_at = self.interrupted_at.and(Some(self.now));
+        if let Link::Connecting { since, .. } = &mut self.link {
+            *since = self.now;
+        }
+    }
+
+    fn connecting_since(&self) -> Option<Instant> {
+        if let Link::Connecting { since, .. } = self.link { Some(since) } else { None }
+    }
+
+    fn start_deadline(&self) -> Option<Instant> {
+        self.connecting_since()?.checked_add(self.start_limit()?)
+    }
+
+    fn recovery_deadline(&self) -> Option<Instant> {
+        let since = self.connecting_since().filter(|_| self.stop_wanted)?;
+        Some(since.max(self.stop_asked) + RECOVERY_PATIENCE)
     }
 
     /// The caller's limit that the running turn reaches first.

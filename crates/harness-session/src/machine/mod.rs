@@ -13,7 +13,7 @@ mod seen;
 mod turns;
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     mem,
     time::{Duration, Instant},
 };
@@ -28,7 +28,7 @@ use self::{
     seen::Seen,
 };
 use crate::{
-    Decision, Event, Prompt,
+    Decision, Event, Failure, Prompt,
     command::{Mark, Request, Response, Ticket},
     host::{HostEvent, Launch, Opened, Profile, Recorded, TreeRecord},
     journal::{Record, State},
@@ -77,6 +77,24 @@ pub(crate) enum Effect {
     Reply(CommandId, Response),
 }
 
+impl Effect {
+    /// For the log, which gets no prompt and no decision.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Start(..) => "start",
+            Self::Open => "open",
+            Self::ReadHistory(_) => "read history",
+            Self::Send(..) => "send",
+            Self::Steer { .. } => "steer",
+            Self::Interrupt(_) => "interrupt",
+            Self::Answer { .. } => "answer",
+            Self::Stop(..) => "stop",
+            Self::Forget(_) => "forget",
+            Self::Reply(..) => "reply",
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Step {
     pub records: Vec<Record>,
@@ -97,6 +115,8 @@ pub(crate) struct Machine {
     stoppers: Vec<Ticket>,
     /// Whether the tree is to be stopped once its turns have ended.
     stop_wanted: bool,
+    /// When a caller last asked for a stop.
+    stop_asked: Instant,
     /// The first proof since a stop was wanted. Later ones only cover the host that recovery ran.
     first_proof: Option<StopReport>,
     closing: Closing,
@@ -114,6 +134,12 @@ pub(crate) struct Machine {
     buffered: Option<Buffered>,
     batch_time: Duration,
     diagnostics: usize,
+    /// How much output of each running tool has been recorded.
+    streamed: HashMap<String, usize>,
+    /// What the host had to say when it opened, for its first turn.
+    notices: Vec<String>,
+    /// Why the host is trying again, if that is all it has done since its last sign of life.
+    retrying: Option<Failure>,
     turn_began: Instant,
     last_heard: Instant,
     interrupted_at: Option<Instant>,
@@ -132,8 +158,14 @@ enum Closing {
 }
 
 impl Machine {
-    /// Takes over a loaded session as process `pid`.
-    pub(crate) fn new(state: State, pid: u32, worker: bool, now: Instant) -> Self {
+    /// Takes over a loaded session as process `pid`, from a worker that may have left a `failure`.
+    pub(crate) fn new(
+        state: State,
+        pid: u32,
+        worker: bool,
+        failure: Option<Error>,
+        now: Instant,
+    ) -> Self {
         let mut machine = Self {
             met_trouble: !state.is_at_rest(),
             state,
@@ -143,6 +175,7 @@ impl Machine {
             queue: VecDeque::new(),
             stoppers: Vec::new(),
             stop_wanted: false,
+            stop_asked: now,
             first_proof: None,
             closing: Closing::No,
             passed_on: Vec::new(),
@@ -153,6 +186,9 @@ impl Machine {
             buffered: None,
             batch_time: FIRST_BATCH_TIME,
             diagnostics: 0,
+            streamed: HashMap::new(),
+            notices: Vec::new(),
+            retrying: None,
             turn_began: now,
             last_heard: now,
             interrupted_at: None,
@@ -160,6 +196,9 @@ impl Machine {
             kept_since: now,
         };
         machine.emit(Event::Acquired { pid, worker });
+        if let Some(cause) = failure.filter(|cause| machine.state.failure.as_ref() != Some(cause)) {
+            machine.emit(Event::WorkerFailed { cause });
+        }
         machine.withdraw_reviews(|_| true);
         machine.withdraw_undelivered();
         machine

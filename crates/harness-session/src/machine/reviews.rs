@@ -5,13 +5,14 @@ use serde_json::json;
 
 use super::{Effect, Machine, seen::Sighting};
 use crate::{
-    Approvals, Choice, Decision, Event, Review, Subject,
+    Approvals, Choice, Decision, Denial, Event, FailureKind, Notice, Review, Subject,
     command::{Reply, Ticket},
     journal::{Delivery, Verdict},
     nesting,
 };
 
 const MAX_PENDING: usize = 64;
+const STAYS_IN_SANDBOX: &str = "This session accepts only what stays inside the sandbox.";
 
 impl Machine {
     pub(super) fn on_review(&mut self, turn: TurnId, request: String, mut subject: Subject) {
@@ -19,6 +20,7 @@ impl Machine {
             return;
         }
         subject.input.iter_mut().for_each(nesting::flatten);
+        subject.cwd.take_if(|cwd| *cwd == self.state.cwd);
         let content =
             json!([self.state.session, self.state.tree, turn, request, subject]).to_string();
         let digest = Digest::of(content);
@@ -32,10 +34,21 @@ impl Machine {
             &self.state.seq.to_be_bytes()[..],
         ]));
         let decision = self.automatic_decision(turn, &subject);
+        let kept_inside = decision == Some(Decision::Decline(Some(STAYS_IN_SANDBOX.to_owned())));
+        let notice = kept_inside.then(|| {
+            let message = format!(
+                "declined to leave the sandbox, which only a person can allow: {}",
+                subject.summary
+            );
+            Box::new(Notice::new(FailureKind::Other, message, false))
+        });
         self.requests.push((id, request));
         self.emit(Event::ReviewRequested(Box::new(Review { id, turn, digest, subject })));
         if let Some(decision) = decision {
             self.decide(id, decision);
+        }
+        if let Some(notice) = notice {
+            self.emit(Event::Notice { turn, notice });
         }
     }
 
@@ -47,6 +60,7 @@ impl Machine {
             }
             _ if self.state.reviews.len() >= MAX_PENDING => "Too many requests are waiting.",
             Approvals::None => "This session declines every request.",
+            Approvals::All if subject.unsandboxed => STAYS_IN_SANDBOX,
             Approvals::All if !subject.is_question() && offers(Choice::Accept) => {
                 return Some(Decision::Accept);
             }
@@ -82,6 +96,10 @@ impl Machine {
     fn decide(&mut self, review: ReviewId, decision: Decision) {
         let Some(index) = self.requests.iter().position(|(id, _)| *id == review) else { return };
         let (_, request) = self.requests.remove(index);
+        let asked = self.state.reviews.iter().find(|open| open.id == review);
+        if let (Some(Review { turn, subject, .. }), Some(reason)) = (asked, decision.refusal()) {
+            self.note_denial(*turn, Denial::new(subject.call.clone(), &subject.summary, reason));
+        }
         self.emit(Event::ReviewDecided { review, decision: decision.clone() });
         self.perform(Effect::Answer { review, request, decision });
         // The time that the review waited was not the host's silence.

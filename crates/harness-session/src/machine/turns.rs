@@ -4,7 +4,8 @@ use collab_core::{Class, Code, Error, TurnId};
 
 use super::{Effect, Machine, activity::FIRST_BATCH_TIME};
 use crate::{
-    Ending, Event, Failure, FailureKind, InterruptReason, Origin, Outcome, Prompt, SteerFate,
+    Ending, Event, Failure, FailureKind, InterruptReason, Notice, Origin, Outcome, Prompt,
+    SteerFate,
     command::{Mark, Reply, Response, Ticket},
     schema,
 };
@@ -13,10 +14,23 @@ const MAX_OPEN_STEERS: usize = 64;
 
 impl Machine {
     pub(super) fn dispatch(&mut self, turn: TurnId, prompt: Prompt) -> Mark {
-        let mark = self.open_turn(turn, Origin::Prompt, Some(prompt.clone()));
-        self.step.spent_keys.extend(prompt.get_key().map(|key| (key.to_owned(), mark)));
+        let mark = self.open_prompted_turn(turn, prompt.clone());
+        for message in std::mem::take(&mut self.notices) {
+            let notice = Box::new(Notice::new(FailureKind::Other, message, false));
+            self.emit(Event::Notice { turn, notice });
+        }
         self.writing = Some(turn);
         self.perform(Effect::Send(turn, prompt));
+        mark
+    }
+
+    pub(super) fn open_prompted_turn(&mut self, turn: TurnId, prompt: Prompt) -> Mark {
+        let (key, repeats) = (prompt.get_key().map(str::to_owned), self.take_repeats(&prompt));
+        let mark = self.open_turn(turn, Origin::Prompt, Some(prompt));
+        self.step.spent_keys.extend(key.map(|key| (key, mark)));
+        for repeat in repeats {
+            self.reply(repeat.ticket, Ok(Reply::Turn(mark)));
+        }
         mark
     }
 
@@ -28,7 +42,8 @@ impl Machine {
     ) -> Mark {
         if self.state.turns.is_empty() {
             (self.turn_began, self.last_heard, self.diagnostics) = (self.now, self.now, 0);
-            self.batch_time = FIRST_BATCH_TIME;
+            (self.batch_time, self.retrying) = (FIRST_BATCH_TIME, None);
+            self.streamed.clear();
         }
         let digest = prompt.as_ref().map(Prompt::digest);
         self.emit(Event::TurnStarted { turn, origin, prompt: prompt.map(Box::new), digest });
@@ -114,18 +129,27 @@ impl Machine {
     /// Does nothing for a turn that is not open.
     pub(super) fn end_turn(&mut self, turn: TurnId, mut outcome: Outcome, recovered: bool) {
         let Some(open) = self.state.turn(turn) else { return };
-        let limit = match open.interrupt {
-            Some(InterruptReason::TimeLimit) => Some("the turn reached its time limit"),
-            Some(InterruptReason::SilenceLimit) => {
-                Some("the host was silent for longer than the limit")
+        let timeout = |message| Failure::new(FailureKind::Timeout, message);
+        let limit = match (open.interrupt, &self.retrying) {
+            (Some(InterruptReason::TimeLimit), _) => {
+                Some(timeout("the turn reached its time limit"))
+            }
+            (Some(InterruptReason::SilenceLimit), None) => {
+                Some(timeout("the host was silent for longer than the limit"))
+            }
+            (Some(InterruptReason::SilenceLimit), Some(Failure { kind, message, .. })) => {
+                let message =
+                    format!("the host only retried for longer than the silence limit: {message}");
+                Some(Failure::new(*kind, message))
             }
             _ => None,
         };
         if let Some(limit) =
             limit.filter(|_| matches!(outcome.ending, Ending::Interrupted | Ending::Lost))
         {
-            outcome.fail(Failure::new(FailureKind::Timeout, limit));
+            outcome.fail(limit);
         }
+        outcome.denied.clone_from(&open.denied);
         schema::enforce(open.schema.as_ref(), &mut outcome);
         if open.origin != Origin::Host {
             self.kept_since = self.now;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use collab_core::{Code, Error, store::StreamName};
-use harness_session::{Decision, Event, Session, Settings, Tenure};
+use harness_session::{Decision, Event, HeldLease, Session, Settings};
 use tokio::time::sleep;
 
 use crate::{disk::at_once, schedule::Point, world::Process};
@@ -112,7 +112,7 @@ impl Process {
     fn has_live_holder(&self) -> bool {
         let world = self.world();
         let journal = StreamName::new("session", world.ledger.session());
-        let holder = Tenure::holder(&world.disk.memory, &journal);
+        let holder = HeldLease::holder(&world.disk.memory, &journal);
         matches!(at_once(holder), Ok(Some(_)))
     }
 
