@@ -12,7 +12,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Each crate of the workspace, and the others that it may depend on.
 const MAY_USE: [(&str, &[&str]); 9] = [
     ("proc-group", &[]),
-    ("collab-core", &[]),
+    ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
     ("host-claude", &["proc-group", "collab-core", "harness-session"]),
     ("host-codex", &["proc-group", "collab-core", "harness-session"]),

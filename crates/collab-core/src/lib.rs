@@ -4,6 +4,9 @@
 mod code;
 mod digest;
 mod error;
+
+#[cfg(feature = "held-lease")]
+mod held_lease;
 mod id;
 pub mod store;
 pub mod task;
@@ -11,6 +14,9 @@ pub mod task;
 pub use code::{Class, Code};
 pub use digest::Digest;
 pub use error::Error;
+
+#[cfg(feature = "held-lease")]
+pub use held_lease::HeldLease;
 #[doc(hidden)]
 pub use id::CommandId;
 pub use id::{MessageId, ReviewId, SessionId, TurnId};

@@ -1,9 +1,9 @@
 //! Refusals that both a caller and the holder can give, so that they read the same.
 
 use collab_core::{Code, Error};
-use proc_group::MachineId;
+use proc_group::{MachineId, ProcessId};
 
-use crate::{held_lease, journal::State};
+use crate::journal::State;
 
 pub(crate) fn busy() -> Error {
     Error::new(Code::Busy, "a turn is running; wait for it, steer it or interrupt it")
@@ -33,7 +33,9 @@ pub(crate) fn check_machine(state: &State) -> Result<(), Error> {
 /// Refuses a caller that runs inside the session's own process tree.
 pub(crate) fn check_outsider(state: &State) -> Result<(), Error> {
     let Some(Ok(tree)) = state.tree.as_ref().map(|tree| tree.identity()) else { return Ok(()) };
-    if tree.contains(&held_lease::this_process()?) {
+    let this = ProcessId::current()
+        .map_err(|error| Error::caused(Code::Io, "cannot identify this process", error))?;
+    if tree.contains(&this) {
         let message = "a session's own processes cannot answer its reviews or change its settings";
         return Err(Error::new(Code::InsideSession, message));
     }

@@ -35,3 +35,7 @@ pub use lease::{Holding, Lease};
 pub use memory::Memory;
 pub use port::{IntoStore, Listed, Page, Reach, Store};
 pub use stream::{Head, Record, StreamName, StreamState};
+
+/// The environment variables that lead to the store, which no host or check inherits. An agent that
+/// could reach the store could answer its own reviews.
+pub const STORE_VARIABLES: &[&str] = &["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];

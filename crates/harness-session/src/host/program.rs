@@ -17,9 +17,7 @@ use serde_json::Value;
 use super::{McpServer, mcp};
 use crate::HostSettings;
 
-/// The environment variables that lead to the store, which no host or check inherits. An agent that
-/// could reach the store could answer its own reviews.
-pub const STORE_VARIABLES: &[&str] = &["COLLAB_STORE", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE"];
+pub use collab_core::store::STORE_VARIABLES;
 
 /// How a session's host is started. It names variables, and never holds their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

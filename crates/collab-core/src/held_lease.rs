@@ -10,11 +10,6 @@ use std::{
     time::Duration,
 };
 
-use collab_core::{
-    Code, Error,
-    store::{Holding, Lease, Store, StoreError, StreamName},
-    task::{Coordinator, Party, Takeover, Task},
-};
 use proc_group::{Liveness, ProcessId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,11 +19,17 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::{
+    Code, Error,
+    store::{Holding, Lease, Store, StoreError, StreamName},
+    task::{Coordinator, Party, Takeover, Task},
+};
+
 /// A lease that is renewed for as long as this value lives.
 ///
 /// Dropping it does not release the lease, but lets anyone in this process take it over at once, as
 /// anyone on this machine can once the process is dead. Release it in a
-/// [`Commit`](collab_core::store::Commit).
+/// [`Commit`](crate::store::Commit).
 #[derive(Debug)]
 pub struct HeldLease {
     lease: Lease,
@@ -144,7 +145,7 @@ impl HeldLease {
     }
 
     /// Whether nobody has a fence that still stands, as a holder's does even past its expiry.
-    pub(crate) async fn is_vacant(store: &dyn Store, name: &StreamName) -> Result<bool, Error> {
+    pub async fn is_vacant(store: &dyn Store, name: &StreamName) -> Result<bool, Error> {
         Ok(!store.holding(name).await?.is_some_and(|holding| may_live(&holding)))
     }
 
@@ -165,7 +166,7 @@ impl HeldLease {
     }
 
     /// Asks the store whether the lease is still ours.
-    pub(crate) async fn confirm(&self, store: &dyn Store) -> Result<(), Error> {
+    pub async fn confirm(&self, store: &dyn Store) -> Result<(), Error> {
         Ok(store.renew(&self.lease, self.time).await?)
     }
 }
@@ -174,7 +175,7 @@ fn may_live(holding: &Holding) -> bool {
     Holder::of(holding).is_some_and(|holder| !holder.is_dead())
 }
 
-pub(crate) fn this_process() -> Result<ProcessId, Error> {
+fn this_process() -> Result<ProcessId, Error> {
     ProcessId::current()
         .map_err(|error| Error::caused(Code::Io, "cannot identify this process", error))
 }
