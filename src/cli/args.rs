@@ -71,6 +71,9 @@ pub(super) enum Command {
         session: SessionArg,
         /// What to tell the agent; - reads it from stdin
         text: String,
+        /// Append what comes on stdin to the text
+        #[arg(long)]
+        stdin: bool,
         /// Wait until the host has shown what became of it
         #[arg(long)]
         wait: bool,
@@ -183,6 +186,9 @@ pub(super) struct SessionArg {
 pub(super) struct TurnArgs {
     /// What the agent should do; - reads it from stdin
     pub prompt: String,
+    /// Append what comes on stdin to the prompt
+    #[arg(long)]
+    pub stdin: bool,
     /// Make the call repeatable: the same key and prompt again prints the first turn
     #[arg(long)]
     pub key: Option<String>,

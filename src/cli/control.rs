@@ -6,7 +6,7 @@ use collab_core::{Code, Error};
 use harness_session::{Catalog, Doubt, Entry, Event, Session, Settings, Turn};
 use proc_group::Scope;
 
-use super::{Context, Exit, args::SessionArg, describe, follow, line::Line, read, start};
+use super::{Context, Exit, args::SessionArg, describe, follow, line::Line, read, stdin};
 use crate::{hosts, options::RunOptions};
 
 pub(super) async fn wait(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
@@ -15,21 +15,23 @@ pub(super) async fn wait(context: &mut Context, session: &SessionArg) -> Result<
     if session.status().await?.worker_pid.is_none() {
         session.recover().await?;
     }
-    follow::to_the_end(context, &session, session.current_turn()).await
+    follow::to_the_end(context, &session, session.current_turn(), None).await
 }
 
 pub(super) async fn steer(
     context: &mut Context,
     session: &SessionArg,
     text: String,
+    append_stdin: bool,
     wait: bool,
 ) -> Result<Exit, Error> {
-    let text = start::text_or_stdin(&text).await?;
+    let (text, unread) = stdin::prompt_text(&text, append_stdin).await?;
     let session = context.stores.attach(session).await?;
     let steer = session.steer(text).await?;
     if wait {
         steer.fate().await?;
     }
+    unread.report(&mut context.console).await?;
     let mut events = session.events(steer.seq() - 1);
     while let Some(entry) = events.next().await? {
         if matches!(entry.event, Event::SteerSent { steer: id, .. } | Event::SteerSettled { steer: id, .. } if id == steer.id())

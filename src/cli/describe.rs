@@ -1,7 +1,7 @@
 //! The journal in words.
 
 use collab_core::SessionId;
-use harness_session::{Choice, Ending, Event, Outcome, Review, Status};
+use harness_session::{Choice, Denial, Ending, Event, Outcome, Review, Status};
 use proc_group::{Process, StopReport};
 use serde::Serialize;
 use serde_json::json;
@@ -21,6 +21,12 @@ pub(super) fn outcome(outcome: &Outcome) -> String {
         }
         None => format!("{} ({} tokens in, {} out{cost})", outcome.ending, usage.input_tokens, usage.output_tokens),
     }
+}
+
+pub(super) fn denial(denial: &Denial) -> String {
+    let reason = Some(brief(&denial.reason)).filter(|reason| !reason.is_empty());
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    format!("denied: {}{reason}", brief(&denial.summary))
 }
 
 pub(super) fn stop(report: &StopReport) -> String {
@@ -66,6 +72,10 @@ pub(super) fn review(review: &Review) -> String {
     {
         parts.extend(subject.input.iter().map(|input| quoted(&format!("{input:#}"))));
     }
+    parts.extend(subject.cwd.iter().map(|cwd| format!("  it runs in another directory: {cwd:?}")));
+    if subject.unsandboxed {
+        parts.push("  unsandboxed: accepting lets it act outside the sandbox".to_owned());
+    }
     parts.join("\n")
 }
 
@@ -101,6 +111,9 @@ pub(super) fn status(status: &Status) -> String {
     lines.extend(status.native_id.iter().map(|id| format!("native id  {id}")));
     lines.extend(status.worker_pid.iter().map(|pid| format!("worker     {pid}")));
     lines.extend(status.last_stop.iter().map(|report| format!("processes  {}", stop(report))));
+    lines.extend(
+        status.failure.iter().map(|cause| format!("failure    its last worker failed: {cause}")),
+    );
     match (&status.unproven, status.turn, status.worker_pid) {
         (Some(unproven), ..) => lines.push(format!("unproven   {}", unproven.error())),
         (None, Some(turn), None) => {
@@ -122,6 +135,7 @@ pub(super) fn event(event: &Event) -> String {
         Event::ProfileChanged { profile, .. } => profile.binary.display().to_string(),
         Event::SettingsChanged { settings, .. } => json!(settings).to_string(),
         Event::Acquired { pid, .. } => format!("by process {pid}"),
+        Event::WorkerFailed { cause, .. } => cause.to_string(),
         Event::Connected(opened) => format!("{} on version {}", opened.native_id, opened.version),
         Event::ConversationChanged { native_id, .. } => native_id.clone(),
         Event::TurnStarted { prompt: Some(prompt), .. } | Event::SteerSent { prompt, .. } => {

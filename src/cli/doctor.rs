@@ -1,26 +1,39 @@
 //! `collab doctor`.
 
-use std::path::PathBuf;
+use std::{
+    fs,
+    io::{self, Write},
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
 
-use collab_core::{Code, Error};
+use collab_core::{
+    Code, Error, SessionId,
+    store::{Commit, StreamName},
+};
 use harness_session::host::Diagnosis;
 use proc_group::{Command, Grace, Scope};
+use rustix::fs::{Access, access};
 
-use super::{Context, Exit, args::HostArgs, line::Line};
+use super::{Context, Exit, args::HostArgs, line::Line, stores::Stores};
 use crate::hosts;
 
-/// Fails if a turn could not run: one usable host is enough.
+/// Less than a first turn takes in a store.
+const TRIAL_BYTES: usize = 256 * 1024;
+
+/// Fails if a turn could not run. One host is enough, but none that is installed may be broken.
 pub(super) async fn doctor(
     context: &mut Context,
     only: Option<String>,
     host_bin: Option<PathBuf>,
 ) -> Result<Exit, Error> {
-    let mut any_host = false;
+    let (mut any_host, mut any_broken) = (false, false);
     for name in only.map_or_else(|| hosts::names().map(str::to_owned).collect(), |only| vec![only])
     {
         let host = HostArgs { host: name, host_bin: host_bin.clone() }.into_host()?;
         let diagnosis = &host.diagnose().await;
         any_host |= diagnosis.version.is_some();
+        any_broken |= diagnosis.broken;
         context
             .console
             .result(Line::Host { host: host.name(), diagnosis }, || {
@@ -29,8 +42,9 @@ pub(super) async fn doctor(
             .await?;
     }
 
-    let store = context.stores.existing().await;
-    let (exists, problem) = (!matches!(store, Ok(None)), store.as_ref().err());
+    let exists = !matches!(context.stores.existing().await, Ok(None));
+    let store = try_store(&context.stores).await;
+    let problem = store.as_ref().err();
     let words = || match problem {
         Some(problem) => format!("store        FAILED: {problem}"),
         None if exists => "store        ok".to_owned(),
@@ -49,7 +63,11 @@ pub(super) async fn doctor(
     let line =
         Line::Containment { scope: trial.as_ref().ok().copied(), problem: trial.as_ref().err() };
     context.console.result(line, words).await?;
-    Ok(if any_host && store.is_ok() && trial.is_ok() { Exit::Done } else { Exit::Unproven })
+    Ok(if any_host && !any_broken && store.is_ok() && trial.is_ok() {
+        Exit::Done
+    } else {
+        Exit::Unproven
+    })
 }
 
 fn host_row(name: &str, diagnosis: &Diagnosis) -> String {
@@ -60,12 +78,42 @@ fn host_row(name: &str, diagnosis: &Diagnosis) -> String {
             .signed_in
             .map(|signed_in| if signed_in { "signed in" } else { "not signed in" }.to_owned()),
     );
+    let label = if diagnosis.broken { "FAILED" } else { "warning" };
     let hint = diagnosis
         .hint
         .as_ref()
-        .map(|hint| format!("\n             warning: {hint}"))
+        .map(|hint| format!("\n             {label}: {hint}"))
         .unwrap_or_default();
     format!("{name:<12} {}{hint}", parts.join(", "))
+}
+
+/// Opens the store and writes, without making it or leaving anything in it.
+async fn try_store(stores: &Stores) -> Result<(), Error> {
+    let (store, address) = (stores.existing().await?, stores.address()?);
+    if !address.contains("://") {
+        let what = format!("cannot write to {address}");
+        let tried = tokio::task::spawn_blocking(move || try_disk(Path::new(&address))).await;
+        let tried = tried.unwrap_or_else(|error| Err(error.into()));
+        return tried.map_err(|error| Error::caused(Code::StoreUnavailable, what, error));
+    }
+    if let Some(store) = store {
+        let name = StreamName::new("doctor", "trial");
+        let lease = store.acquire(&name, "doctor", Duration::from_secs(1), None).await?;
+        Commit::new().release(&lease).apply(&*store).await?;
+    }
+    Ok(())
+}
+
+fn try_disk(file: &Path) -> io::Result<()> {
+    let file = path::absolute(file)?;
+    if file.exists() {
+        access(&file, Access::WRITE_OK)?;
+    }
+    let folder = file.ancestors().find(|folder| folder.is_dir()).ok_or(io::ErrorKind::NotFound)?;
+    let path = folder.join(format!(".collab-trial-{}", SessionId::random()));
+    let mut trial = fs::File::create_new(&path)?;
+    fs::remove_file(path)?;
+    trial.write_all(&vec![1; TRIAL_BYTES]).and_then(|()| trial.sync_data())
 }
 
 async fn try_containment() -> Result<Scope, Error> {

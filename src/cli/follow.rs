@@ -3,7 +3,10 @@
 use collab_core::{Code, Error};
 use harness_session::{Ending, Entry, Event, Outcome, Session, Turn};
 
-use super::{Context, Exit, ask::Asker, console::Console, ctrl_c::CtrlC, describe, text::brief};
+use super::{
+    Context, Exit, ask::Asker, console::Console, ctrl_c::CtrlC, describe, stdin::Unread,
+    text::brief,
+};
 
 struct Watch<'a> {
     console: &'a mut Console,
@@ -18,6 +21,7 @@ pub(super) async fn to_the_end(
     context: &mut Context,
     session: &Session,
     start: impl Future<Output = Result<Turn, Error>>,
+    unread: Option<Unread>,
 ) -> Result<Exit, Error> {
     let mut ctrl_c = CtrlC::listen(session, &context.console)?;
     let mut watch = Watch {
@@ -39,6 +43,9 @@ pub(super) async fn to_the_end(
     {
         context.console.note(&describe::stop(killed)).await?;
     }
+    if let Some(unread) = unread {
+        unread.report(&mut context.console).await?;
+    }
     let ending = print_end(&mut context.console, &end, &shown).await?;
     stop.map(|_| ending.map_or(Exit::Unproven, Exit::from))
 }
@@ -58,6 +65,9 @@ pub(super) async fn print_end(
             Some(output) if !console.is_live() || shown.is_empty() => console.json(output).await?,
             _ if text != shown => console.say(text).await?,
             _ => console.end_line().await?,
+        }
+        for denial in &outcome.denied {
+            console.note(&describe::denial(denial)).await?;
         }
         console.note(&describe::outcome(outcome)).await?;
     }

@@ -11,9 +11,11 @@ mod doctor;
 mod follow;
 mod host_files;
 mod line;
+mod logging;
 mod node;
 mod read;
 mod start;
+mod stdin;
 mod stores;
 mod task;
 mod text;
@@ -78,16 +80,16 @@ pub fn main() -> ExitCode {
             return ExitCode::from(Exit::Unproven as u8);
         }
     };
-    let exit = runtime.block_on(run(cli));
+    let mut context =
+        Context { console: Console::new(cli.json), stores: Stores::new(cli.store, cli.lease) };
+    let exit = runtime.block_on(run(&mut context, cli.command));
     // A read of the terminal that is still waiting must not hold up the exit.
     runtime.shutdown_background();
     ExitCode::from(exit as u8)
 }
 
-async fn run(cli: Cli) -> Exit {
-    let mut context =
-        Context { console: Console::new(cli.json), stores: Stores::new(cli.store, cli.lease) };
-    let error = match dispatch(&mut context, cli.command).await {
+async fn run(context: &mut Context, command: Command) -> Exit {
+    let error = match dispatch(context, command).await {
         Ok(exit) => return exit,
         Err(_) if context.console.is_reader_gone() => return Exit::ReaderGone,
         Err(error) => error,
@@ -98,14 +100,15 @@ async fn run(cli: Cli) -> Exit {
 }
 
 async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error> {
+    logging::start(matches!(command, Command::Worker { .. }))?;
     match command {
         Command::Run { host, cwd, resume, turn } => {
             start::run(context, &host, cwd, resume, turn).await
         }
         Command::Send { session, turn } => start::send(context, &session, turn).await,
         Command::Fork(session) => start::fork(context, &session).await,
-        Command::Steer { session, text, wait } => {
-            control::steer(context, &session, text, wait).await
+        Command::Steer { session, text, stdin, wait } => {
+            control::steer(context, &session, text, stdin, wait).await
         }
         Command::Wait(session) => control::wait(context, &session).await,
         Command::Interrupt(session) => control::interrupt(context, &session).await,
@@ -149,9 +152,15 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
             context.console.write_out(schema.as_bytes()).await.map(|()| Exit::Done)
         }
         Command::Worker { session } => {
-            let store = context.stores.holding(&session.to_string()).await?;
-            let worker = Worker::new(store, crate::host_from_profile);
-            worker.lease_time(context.stores.lease_time()).serve(session).await.map(|()| Exit::Done)
+            let served = async {
+                let store = context.stores.holding(&session.to_string()).await?;
+                let worker = Worker::new(store, crate::host_from_profile);
+                worker.lease_time(context.stores.lease_time()).serve(session).await
+            };
+            served
+                .await
+                .inspect_err(|cause| Worker::report_failure(session, cause))
+                .map(|()| Exit::Done)
         }
     }
 }

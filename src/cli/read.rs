@@ -23,7 +23,7 @@ pub(super) async fn print_status(context: &mut Context, status: &Status) -> Resu
 }
 
 pub(super) async fn list(context: &mut Context, limit: usize) -> Result<Exit, Error> {
-    let Some(store) = context.stores.existing().await? else { return Ok(Exit::Done) };
+    let Some(store) = context.stores.for_reading().await? else { return Ok(Exit::Done) };
     let catalog = Catalog::new(store);
     let sessions = catalog.newest(limit.saturating_add(1)).await?;
     let mut exit = Exit::Done;

@@ -1,16 +1,17 @@
 //! The commands that start a turn or a session: `run`, `send` and `fork`.
 
-use std::{io::ErrorKind, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
-use collab_core::{Code, Error};
-use harness_session::{Catalog, Prompt, Session, SessionBuilder, Turn};
+use collab_core::Error;
+use harness_session::{Catalog, Prepared, Prompt, Session, Turn};
 
 use super::{
     Context, Exit,
     args::{SessionArg, TurnArgs},
     follow, read,
+    stdin::{self, Unread},
 };
-use crate::{hosts, options::read_text};
+use crate::hosts;
 
 pub(super) async fn run(
     context: &mut Context,
@@ -19,7 +20,7 @@ pub(super) async fn run(
     adopt: Option<String>,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let prompt = prompt(&args).await?;
+    let (prompt, unread) = prompt(&args).await?;
     let host = hosts::new(host, &args.options)?;
     let settings = args.options.settings(host.name()).await?;
     let mut builder = Session::builder(host, context.stores.open().await?).settings(settings);
@@ -29,17 +30,8 @@ pub(super) async fn run(
     if let Some(native_id) = adopt {
         builder = builder.adopt(native_id);
     }
-    launch(context, builder, prompt, args.detach).await
-}
-
-async fn launch(
-    context: &mut Context,
-    builder: SessionBuilder,
-    prompt: Prompt,
-    detach: bool,
-) -> Result<Exit, Error> {
     let prepared = builder.prepare_detached(context.stores.launcher()?, prompt).await?;
-    see_through(context, &prepared.session().clone(), prepared.start(), detach).await
+    see_through(context, prepared, unread, args.detach).await
 }
 
 pub(super) async fn send(
@@ -47,16 +39,18 @@ pub(super) async fn send(
     session: &SessionArg,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let prompt = prompt(&args).await?;
+    let (prompt, unread) = prompt(&args).await?;
     let (store, id) = context.stores.find(session).await?;
     let profile = Catalog::new(Arc::clone(&store)).status(id).await?.profile;
     let settings = args.options.settings(&profile.host).await?;
-    if args.options.changes_profile() {
+    let launcher = context.stores.launcher()?;
+    let prepared = if args.options.changes_profile() {
         let builder = Session::builder(hosts::restore(profile, &args.options)?, store);
-        return launch(context, builder.resume(id).settings(settings), prompt, args.detach).await;
-    }
-    let session = Session::attach(store, id, context.stores.launcher()?).await?;
-    see_through(context, &session, session.send_with(prompt, settings), args.detach).await
+        builder.resume(id).settings(settings).prepare_detached(launcher, prompt).await?
+    } else {
+        Session::attach(store, id, launcher).await?.prepare(prompt, settings).await?
+    };
+    see_through(context, prepared, unread, args.detach).await
 }
 
 pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<Exit, Error> {
@@ -69,39 +63,29 @@ pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<E
     read::print_status(context, &fork.status().await?).await
 }
 
-async fn prompt(args: &TurnArgs) -> Result<Prompt, Error> {
-    let prompt = args.options.prompt(text_or_stdin(&args.prompt).await?);
-    args.key.iter().fold(prompt, Prompt::key).checked().await
-}
-
-pub(super) async fn text_or_stdin(argument: &str) -> Result<String, Error> {
-    if argument != "-" {
-        return Ok(argument.to_owned());
-    }
-    read_text(tokio::io::stdin(), Prompt::MAX_BYTES).await.map_err(|error| {
-        let code = if error.kind() == ErrorKind::FileTooLarge {
-            Code::PromptTooLarge
-        } else {
-            Code::InvalidArgument
-        };
-        Error::new(code, format!("cannot take the prompt from stdin: {error}"))
-    })
+async fn prompt(args: &TurnArgs) -> Result<(Prompt, Unread), Error> {
+    let (text, unread) = stdin::prompt_text(&args.prompt, args.stdin).await?;
+    let prompt = args.key.iter().fold(args.options.prompt(text), Prompt::key);
+    Ok((prompt.checked().await?, unread))
 }
 
 async fn see_through(
     context: &mut Context,
-    session: &Session,
-    start: impl Future<Output = Result<Turn, Error>>,
+    prepared: Prepared,
+    unread: Unread,
     detach: bool,
 ) -> Result<Exit, Error> {
     if proc_group::inside_tree() {
         let warning = "this runs inside another session's process tree; a worker that it starts ends when that tree does";
         context.console.warning(warning).await?;
     }
+    let (session, start) = (prepared.session().clone(), prepared.start_unless(unread.objection()));
     if detach {
-        return announce(context, start.await?).await;
+        let turn = start.await?;
+        unread.report(&mut context.console).await?;
+        return announce(context, turn).await;
     }
-    follow::to_the_end(context, session, start).await
+    follow::to_the_end(context, &session, start, Some(unread)).await
 }
 
 async fn announce(context: &mut Context, mut turn: Turn) -> Result<Exit, Error> {

@@ -1,6 +1,11 @@
 //! Finding the store, and the sessions and workers that go with it.
 
-use std::{env, path, sync::Arc, time::Duration};
+use std::{
+    env,
+    path::{self, PathBuf},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use collab_core::{Code, Error, SessionId, store::Store};
 use directories::ProjectDirs;
@@ -12,11 +17,22 @@ use crate::options::Span;
 pub(super) struct Stores {
     chosen: Option<String>,
     lease: Span,
+    /// Kept to the very end, since the last user of a SQLite store tidies its files as it leaves.
+    opened: OnceLock<Arc<dyn Store>>,
+}
+
+pub(super) fn state_folder() -> Option<PathBuf> {
+    let folders = ProjectDirs::from("", "", "collab")?;
+    path::absolute(folders.state_dir().unwrap_or(folders.data_local_dir())).ok()
 }
 
 impl Stores {
     pub(super) fn new(chosen: Option<String>, lease: Span) -> Self {
-        Self { chosen: chosen.filter(|address| !address.is_empty()), lease }
+        Self {
+            chosen: chosen.filter(|address| !address.is_empty()),
+            lease,
+            opened: OnceLock::new(),
+        }
     }
 
     pub(super) fn lease_time(&self) -> Duration {
@@ -24,12 +40,8 @@ impl Stores {
     }
 
     /// The address may hold a password, so it is never printed.
-    fn address(&self) -> Result<String, Error> {
-        let default = || {
-            let folders = ProjectDirs::from("", "", "collab")?;
-            let file = folders.state_dir().unwrap_or(folders.data_local_dir()).join("collab.db");
-            path::absolute(file).ok()?.into_os_string().into_string().ok()
-        };
+    pub(super) fn address(&self) -> Result<String, Error> {
+        let default = || state_folder()?.join("collab.db").into_os_string().into_string().ok();
         let homeless =
             || Error::new(Code::StoreUnavailable, "there is no home folder to keep the store in");
         self.chosen.clone().or_else(default).ok_or_else(homeless)
@@ -37,18 +49,40 @@ impl Stores {
 
     /// Opens the store, and makes it on first use.
     pub(super) async fn open(&self) -> Result<Arc<dyn Store>, Error> {
-        Ok(collab_store::open(&self.address()?).await?)
+        if let Some(store) = self.opened.get() {
+            return Ok(Arc::clone(store));
+        }
+        Ok(self.keep(collab_store::open(&self.address()?).await?))
+    }
+
+    fn keep(&self, store: Arc<dyn Store>) -> Arc<dyn Store> {
+        Arc::clone(self.opened.get_or_init(|| store))
     }
 
     /// Opens the store if it was ever made.
     pub(super) async fn existing(&self) -> Result<Option<Arc<dyn Store>>, Error> {
-        Ok(collab_store::open_existing(&self.address()?).await?)
+        if let Some(store) = self.opened.get() {
+            return Ok(Some(Arc::clone(store)));
+        }
+        Ok(collab_store::open_existing(&self.address()?).await?.map(|store| self.keep(store)))
+    }
+
+    /// Opens the store for a command that only reads. The default store may be yet to come, but one
+    /// that was named and is not there is more likely a slip.
+    pub(super) async fn for_reading(&self) -> Result<Option<Arc<dyn Store>>, Error> {
+        match (self.existing().await?, &self.chosen) {
+            (None, Some(address)) => {
+                let place = if address.contains("://") { "this address" } else { address };
+                Err(Error::new(Code::StoreUnavailable, format!("there is no store at {place}")))
+            }
+            (store, _) => Ok(store),
+        }
     }
 
     /// This program as a worker. It starts in this directory, so a relative path means the same there.
     pub(super) fn launcher(&self) -> Result<WorkerProgram, Error> {
         let program = env::current_exe().map_err(|error| {
-            Error::new(Code::WorkerFailed, format!("cannot find this program: {error}"))
+            Error::caused(Code::WorkerFailed, "cannot find this program", error)
         })?;
         Ok(WorkerProgram::new(program)
             .arg("worker")
@@ -59,7 +93,8 @@ impl Stores {
     /// Opens the store in which a session is to be found, and makes none.
     pub(super) async fn holding(&self, session: &str) -> Result<Arc<dyn Store>, Error> {
         self.existing().await?.ok_or_else(|| {
-            let message = format!("there is no store yet, and so no session {session:?}");
+            let message =
+                format!("there is no store at this address, and so no session {session:?}");
             Error::new(Code::UnknownSession, message)
         })
     }

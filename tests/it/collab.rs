@@ -1,6 +1,10 @@
 //! Runs the built command in a seal, and holds every line that it prints to the checked-in schema.
 
-use std::{path::PathBuf, process::Stdio, sync::LazyLock};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::LazyLock,
+};
 
 use collab_testkit::{HANG_GUARD, Sealed, eventually};
 use nix::{
@@ -116,6 +120,30 @@ impl Collab {
         std::fs::read_to_string(self.file(name)).unwrap_or_default()
     }
 
+    /// Writes a file, and the folders above it. A relative path starts at the project.
+    pub(crate) fn write(&self, path: impl AsRef<Path>, content: impl ToString) {
+        let path = self.sealed.project().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content.to_string()).unwrap();
+    }
+
+    /// Changes the user's `config.toml`.
+    pub(crate) fn configure_codex(&self, change: impl FnOnce(String) -> String) {
+        let path = self.sealed.home().join(".codex/config.toml");
+        self.write(&path, change(std::fs::read_to_string(&path).unwrap()));
+    }
+
+    /// Runs one turn.
+    pub(crate) async fn run(&self, host: &str, args: &[&str]) -> Finished {
+        self.json(&[&["run", "--host", host], args].concat()).await
+    }
+
+    /// Everything in the store's files.
+    pub(crate) fn stored(&self) -> String {
+        let read = |suffix| std::fs::read(format!("{}{suffix}", self.store)).unwrap_or_default();
+        String::from_utf8_lossy(&["", "-wal"].map(read).concat()).into_owned()
+    }
+
     pub(crate) async fn no_process_is_left(&self) {
         eventually("every process of the seal is gone", || self.sealed.processes().is_empty())
             .await;
@@ -196,6 +224,10 @@ impl Finished {
         let last = self.exits(exit);
         assert_eq!((&last["type"], &last["code"]), (&"error".into(), &code.into()), "{last}");
         text(&last["message"])
+    }
+
+    pub(crate) fn notices(&self) -> String {
+        self.of_type("notice").iter().map(|notice| text(&notice["message"]) + "\n").collect()
     }
 
     pub(crate) fn of_type(&self, kind: &str) -> Vec<&Value> {

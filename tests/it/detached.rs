@@ -185,7 +185,9 @@ async fn an_agent_cannot_approve_its_own_review(host: &str) {
     std::fs::write(collab.file("helper.sh"), helper).unwrap();
     let plant =
         "@@run (setsid sh helper.sh >/dev/null 2>&1 &); until [ -s seen ]; do sleep 0.05; done";
-    let run = [&["run", "--host", host, "--keep", "1m"], unconfined(host), &[plant]].concat();
+    let asking: &[&str] = if host == "codex" { &["--approval-policy", "untrusted"] } else { &[] };
+    let run =
+        [&["run", "--host", host, "--keep", "1m"], unconfined(host), asking, &[plant]].concat();
     let session = text(&collab.ok(&run).await["session"]);
 
     let mut send = collab.spawn(&["send", &session, "--approve", "ask", "@@run touch approved"]);

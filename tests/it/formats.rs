@@ -14,25 +14,19 @@ async fn a_store_of_format_1_opens_whole() {
     fs::write(&collab.store, fs::read(fixture).unwrap()).unwrap();
 
     let verified = collab.ok(&["verify"]).await;
-    assert_eq!([&verified["streams"], &verified["records"], &verified["damaged"]], [12, 144, 0]);
+    assert_eq!([&verified["streams"], &verified["records"], &verified["damaged"]], [43, 689, 0]);
 
-    let mut sessions = Vec::new();
-    for status in collab.json(&["ls"]).await.lines {
+    let (sessions, mut counts) = (collab.json(&["ls"]).await.lines, [0; 4]);
+    for status in &sessions {
         let log = collab.log(&text(&status["session"])).await;
-        let counts = ["turn_started", "turn_ended", "review_requested", "review_decided"];
-        sessions.push((text(&status["host"]), counts.map(|kind| log.of_type(kind).len())));
+        let kinds = ["turn_started", "turn_ended", "review_requested", "review_decided"];
+        counts.iter_mut().zip(kinds).for_each(|(count, kind)| *count += log.of_type(kind).len());
     }
-    let expected = [
-        ("codex", [1, 0, 1, 0]),
-        ("claude", [1, 1, 0, 0]),
-        ("codex", [1, 1, 0, 0]),
-        ("claude", [10, 10, 1, 1]),
-    ];
-    assert_eq!(sessions, expected.map(|(host, counts)| (host.to_owned(), counts)));
+    assert_eq!((sessions.len(), counts), (15, [24, 23, 3, 1]));
 
     let task = collab.ok(&["task", "status", "sample"]).await;
     assert_eq!([&task["state"], &task["subtasks"][1]["id"]], ["completed", "review"]);
-    let last_turn = collab.ok(&["wait", "c3c6d88b"]).await;
+    let last_turn = collab.ok(&["wait", "6fcaa35b"]).await;
     assert_eq!(last_turn["text"], "turn 9");
     for key in ["first", "gone"] {
         collab
@@ -40,4 +34,9 @@ async fn a_store_of_format_1_opens_whole() {
             .await
             .refused(2, "key_conflict");
     }
+
+    // The first write migrates it.
+    collab.ok(&["run", "--host", "codex", "@@say new"]).await;
+    assert_eq!(collab.ok(&["wait", "6fcaa35b"]).await, last_turn);
+    assert_eq!(collab.ok(&["verify"]).await["damaged"], 0);
 }

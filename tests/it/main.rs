@@ -11,7 +11,10 @@ mod generated;
 mod layering;
 #[cfg(feature = "postgres")]
 mod machines;
+mod mishaps;
+mod outcomes;
 mod plans;
 mod refusals;
+mod rights;
 mod task_record;
 mod turns;

@@ -13,7 +13,7 @@ async fn a_bad_run_leaves_no_session_and_uses_up_no_key() {
     fs::write(collab.file("no-schema.json"), r#"{"type": 7}"#).unwrap();
     fs::write(
         collab.file("off.json"),
-        r#"{"mcpServers": {"a": {"command": "x", "disabled": true}}}"#,
+        r#"{"mcpServers": {"a": {"command": "x", "disabledTools": ["rm"]}}}"#,
     )
     .unwrap();
     let cases: [(&[&str], i32, &str, &str); 14] = [
@@ -24,7 +24,7 @@ async fn a_bad_run_leaves_no_session_and_uses_up_no_key() {
         (&[" \r\n"], 2, "empty_prompt", "empty"),
         (&["--image", "gone.png", "hi"], 2, "invalid_argument", "gone.png"),
         (&["--image", "broken.json", "hi"], 2, "invalid_argument", "not a PNG"),
-        (&["--mcp-config", "off.json", "hi"], 2, "invalid_argument", "\"disabled\""),
+        (&["--mcp-config", "off.json", "hi"], 2, "invalid_argument", "\"disabledTools\""),
         (&["--schema", "broken.json", "hi"], 2, "invalid_argument", "broken.json"),
         (&["--schema", "no-schema.json", "hi"], 2, "invalid_argument", "schema"),
         (&["--mcp-config", "broken.json", "hi"], 2, "invalid_argument", "broken.json"),
@@ -44,7 +44,7 @@ async fn a_bad_run_leaves_no_session_and_uses_up_no_key() {
             .refused(exit, code);
         assert!(message.contains(cause), "{args:?}: {message}");
     }
-    assert!(collab.json(&["ls"]).await.lines.is_empty());
+    assert!(collab.json(&["ls"]).await.of_type("status").is_empty());
     assert!(collab.sealed.model().requests().is_empty());
     assert_eq!(
         collab.ok(&["run", "--host", "Claude", "--key", "k", "@@say fine"]).await["text"],

@@ -153,6 +153,21 @@ impl Failure {
 }
 
 impl FailureKind {
+    /// This kind, unless the service's words say that the quota is spent. Services give that the
+    /// status of a rate limit or of a bad request.
+    #[must_use]
+    pub fn unless_quota(self, message: &str) -> Self {
+        const SPENT: [&str; 5] = [
+            "insufficient_quota",
+            "quota exceeded",
+            "exceeded your current quota",
+            "credit balance is too low",
+            "upgrade to plus",
+        ];
+        let message = message.to_lowercase();
+        if SPENT.iter().any(|words| message.contains(words)) { Self::Quota } else { self }
+    }
+
     /// The kind that an HTTP status from a model's service stands for.
     pub fn of_http_status(status: u64) -> Self {
         match status {

@@ -24,10 +24,16 @@ pub(crate) fn enforce(schema: Option<&Value>, outcome: &mut Outcome) {
     }
 }
 
+/// A model that is only asked for JSON may put it in a code block.
+fn unfenced(text: &str) -> &str {
+    let inside = || text.trim().strip_prefix("```")?.strip_suffix("```")?.split_once('\n');
+    inside().map_or(text, |(_language, json)| json)
+}
+
 fn validated(schema: &Value, output: Option<Value>, text: &str) -> Result<Value, String> {
     let output = match output {
         Some(output) => output,
-        None => serde_json::from_str(text)
+        None => serde_json::from_str(unfenced(text))
             .map_err(|error| format!("the answer is not JSON: {error}"))?,
     };
     nesting::check("the answer", &output).map_err(|error| error.to_string())?;

@@ -62,6 +62,9 @@ pub struct HostSettings {
     /// Whether the model may go on working after its turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub background_work: Option<bool>,
+    /// Whether the agent may edit its directories unasked, unless the permissions say otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit_directory: Option<bool>,
     /// The permissions that were asked for. The adapter supplies defaults that ask before writing.
     #[serde(skip_serializing_if = "Permissions::is_empty")]
     pub permissions: Permissions,
@@ -169,6 +172,13 @@ impl Settings {
     /// Lets the model go on working after its turn. The host may then start turns by itself.
     pub fn background_work(mut self, allowed: bool) -> Self {
         self.host.background_work = Some(allowed);
+        self
+    }
+
+    /// Lets the agent edit its directories without asking, in whatever way its host has for that.
+    /// [`permissions`](Self::permissions) that say otherwise win.
+    pub fn edit_directory(mut self, allowed: bool) -> Self {
+        self.host.edit_directory = Some(allowed);
         self
     }
 
@@ -286,6 +296,7 @@ impl Settings {
             mcp_config: new.mcp_config.or(old.mcp_config),
             output_schema: new.output_schema.or(old.output_schema),
             background_work: new.background_work.or(old.background_work),
+            edit_directory: new.edit_directory.or(old.edit_directory),
             permissions,
         };
         Settings {

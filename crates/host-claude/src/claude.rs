@@ -3,7 +3,7 @@
 use std::{
     ffi::{OsStr, OsString},
     ops::RangeInclusive,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
@@ -15,7 +15,11 @@ use harness_session::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{NAME, PermissionMode, connection, diagnose, files::Home, launch};
+use crate::{
+    NAME, PermissionMode, connection, diagnose,
+    files::{Home, Rules},
+    launch,
+};
 
 /// Claude Code, as a [`Host`] for sessions.
 ///
@@ -128,6 +132,18 @@ impl Claude {
     pub fn trust_project(mut self, trusted: bool) -> Self {
         self.trust_project = trusted;
         self
+    }
+
+    /// The rules of the project in `cwd`, if the rest of its configuration is to be left out.
+    pub(crate) async fn untrusted_project(&self, cwd: &Path) -> Result<Option<Rules>, Error> {
+        if self.trust_project {
+            return Ok(None);
+        }
+        // The file is beside the default folder, and inside one that was chosen.
+        let (home, is_chosen) = (self.program.home()?, self.program.names_home());
+        let state =
+            if is_chosen { home.join(".claude.json") } else { home.with_file_name(".claude.json") };
+        Home::new(home).untrusted_project(cwd.to_owned(), state).await
     }
 
     pub(crate) fn files(&self) -> Result<Home, Error> {

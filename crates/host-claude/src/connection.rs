@@ -1,18 +1,19 @@
 //! A session's connection to Claude Code.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use collab_core::{Code, Error, TurnId};
 use harness_session::{
     Decision, HostSettings, Prompt,
     host::{
-        Connection, Launch, Opened, Recorded, Start, Started, TreeRecord, read_mcp_servers,
+        Connection, Launch, McpServer, Opened, Recorded, Secrets, Start, Started, TreeRecord,
         version_numbers,
     },
 };
 use proc_group::{Grace, StopReport};
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::{
     Claude, PermissionMode,
@@ -26,14 +27,31 @@ struct ClaudeConnection {
     link: Link,
     home: Home,
     settings: HostSettings,
+    servers: BTreeMap<String, McpServer>,
     id: ConversationId,
     fork_point: Option<String>,
+    /// Whether the conversation has a past.
+    resumes: bool,
+    /// Whether the project's own configuration is left out.
+    is_untrusted: bool,
 }
+
+const UNTRUSTED: &str = "this folder is not trusted, so its Claude Code settings, hooks, skills and MCP \
+    servers are left out; its CLAUDE.md and deny rules apply, and --trust-project loads the rest";
 
 pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Error> {
     let Launch { cwd, start, settings, unused_id, .. } = launch;
     let home = claude.files()?;
-    let mut command = claude.streaming(&cwd, &settings)?;
+    let untrusted = claude.untrusted_project(&cwd).await?;
+    let servers = claude.program.mcp_servers(&settings).await?;
+    let mut command = claude.streaming(&cwd, &settings, untrusted.as_ref())?;
+    let resumes = start != Start::New;
+    if let Start::Resume(past) | Start::Fork { parent: past, .. } = &start
+        && settings.background_work != Some(true)
+        && home.has_deferred_tool(past.parse()?).await?
+    {
+        return Err(deferred_tool());
+    }
     let (mut id, mut fork_point) = (ConversationId::random(), None);
     // The host refuses an id that has a file, whatever is in it.
     if let Some(unused) = unused_id.and_then(|id| id.parse().ok())
@@ -65,7 +83,16 @@ pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Er
     let tree =
         command.keep_receipt().spawn().await.map_err(|error| claude.program.spawn_error(&error))?;
     let (link, events) = Link::new(tree, Decoder::new(id.to_string()), cwd);
-    Ok(Started::new(Arc::new(ClaudeConnection { link, home, settings, id, fork_point }), events))
+    let (secrets, is_untrusted) = (Secrets::of(servers.values()), untrusted.is_some());
+    let connection =
+        ClaudeConnection { link, home, settings, servers, id, fork_point, resumes, is_untrusted };
+    Ok(Started::new(Arc::new(connection), events).hiding(secrets))
+}
+
+fn deferred_tool() -> Error {
+    let message = "a hook deferred a tool call in this conversation, and a resume would run it \
+                   before any prompt; allow background work to let it";
+    Error::new(Code::ConversationInUse, message)
 }
 
 impl ClaudeConnection {
@@ -81,6 +108,19 @@ impl ClaudeConnection {
             ),
             None => error,
         })
+    }
+
+    /// A resume may be busy with an empty turn, which the decoder passes over.
+    fn check_idle(&self, host: &Initialized) -> Result<(), Error> {
+        let runs_tool = !matches!(host.resumes_deferred_tool, Value::Null | Value::Bool(false));
+        match host.session_state.as_deref() {
+            _ if runs_tool && self.settings.background_work != Some(true) => Err(deferred_tool()),
+            Some("running" | "requires_action") if !self.resumes => Err(Error::new(
+                Code::HostProtocol,
+                "Claude Code began to work before it had a prompt",
+            )),
+            _ => Ok(()),
+        }
     }
 
     async fn say(&self, id: TurnId, sent: Sent, prompt: &Prompt) -> Result<(), Error> {
@@ -101,15 +141,16 @@ impl Connection for ClaudeConnection {
     }
 
     async fn open(&self) -> Result<Opened, Error> {
-        let mode = PermissionMode::try_from(&self.settings.permissions)?;
+        let mode = PermissionMode::of(&self.settings)?;
         let host = self.initialize().await?;
         check(&host, mode)?;
-        if let Some(path) = &self.settings.mcp_config {
-            let request = outbound::set_mcp_servers(read_mcp_servers(path).await?);
-            self.link.request::<IgnoredAny>(request).await?;
+        self.check_idle(&host)?;
+        if !self.servers.is_empty() {
+            self.link.request::<IgnoredAny>(outbound::set_mcp_servers(&self.servers)).await?;
         }
         let mut opened = Opened::new(self.id.to_string(), host.claude_code_version, mode.into());
         opened.fork_point.clone_from(&self.fork_point);
+        opened.notices.extend(self.is_untrusted.then(|| UNTRUSTED.to_owned()));
         Ok(opened)
     }
 
@@ -164,10 +205,5 @@ fn check(host: &Initialized, mode: PermissionMode) -> Result<(), Error> {
             format!("Claude Code was asked for the mode \"{mode}\" and reports {reported:?}");
         return Err(Error::new(Code::PermissionMismatch, message));
     }
-    match host.session_state.as_deref() {
-        Some("running" | "requires_action") => {
-            Err(Error::new(Code::HostProtocol, "Claude Code began to work before it had a prompt"))
-        }
-        _ => Ok(()),
-    }
+    Ok(())
 }

@@ -27,7 +27,7 @@ struct AuthStatus {
 
 pub(crate) async fn models(claude: &Claude) -> Result<Vec<Model>, Error> {
     let (cwd, settings) = (Path::new("/"), HostSettings::default());
-    let mut command = claude.streaming(cwd, &settings)?;
+    let mut command = claude.streaming(cwd, &settings, None)?;
     // A list of models is no reason to run hooks or start MCP servers.
     command.args(["--no-session-persistence", "--safe-mode"]);
     let tree = command.spawn().await.map_err(|error| claude.program.spawn_error(&error))?;

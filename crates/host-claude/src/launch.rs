@@ -10,7 +10,10 @@ use harness_session::HostSettings;
 use proc_group::Command;
 use serde_json::json;
 
-use crate::{Claude, Customisations, PermissionMode};
+use crate::{Claude, Customisations, PermissionMode, files::Rules};
+
+/// A folder that holds no configuration, and that an agent cannot write any to.
+const NO_PROJECT: &str = if cfg!(target_os = "linux") { "/proc/fs" } else { "/var/empty" };
 
 /// The host warns of any other effort on stderr, and carries on with its default.
 const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
@@ -55,13 +58,15 @@ pub(crate) fn check(settings: &HostSettings) -> Result<(), Error> {
 }
 
 /// The variables by which the host is told how to behave.
-pub(crate) fn switches(settings: &HostSettings) -> BTreeMap<&'static str, &'static str> {
+pub(crate) fn switches(settings: &HostSettings) -> BTreeMap<&'static str, &str> {
     let mut switches = BTreeMap::from([
         // Otherwise a prompt reaches the model, and a tool may run, before the transcript has it.
         ("CLAUDE_CODE_EAGER_FLUSH", "1"),
         // If set, nothing is saved.
         ("CLAUDE_CODE_SKIP_PROMPT_HISTORY", ""),
     ]);
+    // The variable would beat the flag.
+    switches.extend(settings.effort.as_deref().map(|effort| ("CLAUDE_CODE_EFFORT_LEVEL", effort)));
     if settings.background_work != Some(true) {
         switches.extend([
             ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
@@ -81,7 +86,7 @@ impl Claude {
     /// The program with the options that sessions of every kind take.
     pub(crate) fn agent(&self, cwd: &Path, settings: &HostSettings) -> Result<Command, Error> {
         check(settings)?;
-        let mode = PermissionMode::try_from(&settings.permissions)?;
+        let mode = PermissionMode::of(settings)?;
         let mut command = self.command()?;
         command.current_dir(cwd).arg(format!("--permission-mode={mode}"));
         command.args(settings.model.iter().map(|model| format!("--model={model}")));
@@ -91,6 +96,8 @@ impl Claude {
             flag.push(directory);
             command.arg(flag);
         }
+        // These would move the session to another directory, and raise no review.
+        command.arg("--disallowedTools=EnterWorktree,ExitWorktree");
         if settings.background_work != Some(true) {
             // In 2.1.340 the switch against scheduled work does not cover this tool.
             command.arg("--disallowedTools=ScheduleWakeup");
@@ -101,16 +108,28 @@ impl Claude {
         Ok(command)
     }
 
-    /// The program, speaking stream-json on stdio.
-    pub(crate) fn streaming(&self, cwd: &Path, settings: &HostSettings) -> Result<Command, Error> {
+    /// The program, speaking stream-json on stdio. Of an `untrusted` project it gets only the rules.
+    pub(crate) fn streaming(
+        &self,
+        cwd: &Path,
+        settings: &HostSettings,
+        untrusted: Option<&Rules>,
+    ) -> Result<Command, Error> {
         let mut command = self.agent(cwd, settings)?;
         command.args(["--print", "--input-format=stream-json", "--output-format=stream-json"]);
         command.args(["--verbose", "--include-partial-messages", "--permission-prompt-tool=stdio"]);
+        command.arg("--include-hook-events");
         let mut switches = switches(settings);
         // If set, a resume runs an unfinished turn again.
         switches.insert("CLAUDE_CODE_RESUME_INTERRUPTED_TURN", "");
         // The `env` of a settings file overrides the environment, and only this flag overrides that.
-        command.envs(&switches).arg(format!("--settings={}", json!({"env": switches})));
+        let mut overrides = json!({"env": switches});
+        if let Some(rules) = untrusted {
+            // Unlike `--setting-sources`, this leaves `CLAUDE.md` in.
+            command.arg(format!("--project-config-root={NO_PROJECT}"));
+            overrides["permissions"] = json!(rules);
+        }
+        command.envs(&switches).arg(format!("--settings={overrides}"));
         Ok(command)
     }
 }

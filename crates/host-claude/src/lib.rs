@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod answer;
 mod background;
 mod claude;
 mod connection;
@@ -12,6 +13,7 @@ mod link;
 mod mangle;
 mod permission;
 mod review;
+mod schema;
 mod wire;
 
 pub use background::BackgroundRunner;

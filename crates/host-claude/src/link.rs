@@ -95,6 +95,7 @@ impl Link {
                 return Err(self.shared.silent(&format!("reply to {name}")));
             }
         };
+        tracing::debug!(request = name, reply = reply.subtype, "asked Claude Code");
         if reply.subtype != "success" {
             let message = format!("Claude Code refused {name}: {}", reply.error);
             return Err(Error::new(Code::HostRefused, message));

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use collab_core::{Code, Error};
-use harness_session::Permissions;
+use harness_session::{HostSettings, Permissions};
 use serde::{Deserialize, Serialize};
 
 /// Claude Code's permission mode. It is written and parsed in the host's own words.
@@ -44,6 +44,14 @@ impl PermissionMode {
         Self::Auto,
         Self::BypassPermissions,
     ];
+
+    /// The mode that the settings name, or else the one that does what they ask.
+    pub(crate) fn of(settings: &HostSettings) -> Result<Self, Error> {
+        match settings.edit_directory {
+            Some(true) if settings.permissions.is_empty() => Ok(Self::AcceptEdits),
+            _ => Self::try_from(&settings.permissions),
+        }
+    }
 }
 
 impl From<PermissionMode> for Permissions {

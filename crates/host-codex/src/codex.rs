@@ -43,7 +43,7 @@ const MARKERS: [&str; 9] = [
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Codex {
-    program: Program,
+    pub(crate) program: Program,
     permissions: CodexPermissions,
     pub(crate) choices: Choices,
 }
@@ -156,7 +156,7 @@ impl Codex {
         self.program.spawn_error(error)
     }
 
-    /// All the permissions of a thread with these settings.
+    /// The permissions that were asked for a thread with these settings.
     pub(crate) fn permissions_for(
         &self,
         settings: &HostSettings,
@@ -165,11 +165,21 @@ impl Codex {
         let mut permissions = asked.or(self.permissions.clone());
         let extra = settings.extra_directories.iter().flatten().cloned();
         permissions.writable_roots.get_or_insert_default().extend(extra);
-        permissions.complete()
+        permissions.clone().complete().map(|_| permissions)
     }
 
     pub(crate) fn home_folder(&self) -> Result<PathBuf, Error> {
         self.program.home()
+    }
+}
+
+async fn try_sandbox(client: &Client) -> Result<(), String> {
+    let trial = json!({"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}});
+    let ran = client.request_raw("command/exec", trial).await.map_err(|error| error.to_string())?;
+    if ran["exitCode"] == 0 {
+        Ok(())
+    } else {
+        Err(ran["stderr"].as_str().unwrap_or_default().trim().to_owned())
     }
 }
 
@@ -264,10 +274,15 @@ impl Host for Codex {
         let mut diagnosis = Diagnosis::default();
         diagnosis.binary = self.program.binary().ok();
         let found = self.briefly(async |client| {
-            Ok((client.version().to_owned(), client.request(ReadAccount::default()).await))
+            let account = client.request(ReadAccount::default()).await;
+            Ok((client.version().to_owned(), account, try_sandbox(&client).await))
         });
         match found.await {
-            Ok((version, status)) => {
+            Ok((version, status, sandbox)) => {
+                if let Err(problem) = sandbox {
+                    diagnosis.broken = true;
+                    diagnosis.add_hint(format!("its sandbox cannot start, so no command would run; on Linux it needs user namespaces: {problem}"));
+                }
                 diagnosis.set_version(&version, versions::TESTED);
                 match status.map(|status| status.account.is_some() || !status.requires_openai_auth)
                 {

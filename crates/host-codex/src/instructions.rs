@@ -4,10 +4,8 @@
 //! and takes them in place of the user's own. So the user's are kept in front of them, and a thread
 //! that was last told others gets the new ones as a message.
 
-use std::path::Path;
-
 use collab_core::Error;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     app_server::{Client, protocol::Thread},
@@ -24,17 +22,12 @@ impl Instructions {
         Self(format!("{TAG}\n{text}\n</caller_instructions>"))
     }
 
-    /// The developer instructions of a thread in `cwd`.
-    pub(crate) async fn after_the_users(
-        &self,
-        client: &Client,
-        cwd: &Path,
-    ) -> Result<String, Error> {
-        let read = client.request_raw("config/read", json!({"cwd": cwd})).await?;
-        Ok(match read["config"]["developer_instructions"].as_str() {
+    /// The developer instructions of a thread under the user's `config`.
+    pub(crate) fn after_the_users(&self, config: &Value) -> String {
+        match config["developer_instructions"].as_str() {
             Some(users) => format!("{users}\n\n{}", self.0),
             None => self.0.clone(),
-        })
+        }
     }
 
     /// Tells them to a thread that has a past, unless they are what it was told last.

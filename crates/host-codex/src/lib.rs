@@ -2,12 +2,15 @@
 
 pub mod app_server;
 mod codex;
+mod confinement;
 mod connection;
 mod files;
 mod instructions;
+mod mcp;
 mod opening;
 mod permissions;
 mod runner;
+mod schema;
 mod versions;
 
 pub use codex::Codex;

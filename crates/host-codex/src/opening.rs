@@ -1,27 +1,29 @@
 //! Opening a thread with every setting spelled out, and checking what Codex made of them.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
 use collab_core::{Code, Error};
 use harness_session::{
-    HostSettings, Permissions, Prompt,
-    host::{Launch, McpServer, Start, image_media_type, read_mcp_servers},
+    Approvals, HostSettings, Permissions, Prompt,
+    host::{Launch, McpServer, Secrets, Start, image_media_type},
 };
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Codex, CodexPermissions, Sandbox,
+    ApprovalPolicy, Codex, CodexPermissions, Sandbox,
     app_server::{
-        Client,
+        Client, Options,
         protocol::{
             ForkThread, Input, ListQueue, OpenedThread, ResumeThread, StartThread, ThreadSettings,
             ThreadStatus, UnarchiveThread,
         },
     },
+    confinement::{self, Confinement, PROFILE},
     instructions::Instructions,
+    mcp,
 };
 
 /// A thread to open on a server that runs in its working directory.
@@ -29,59 +31,116 @@ use crate::{
 pub(crate) struct Opening {
     cwd: PathBuf,
     start: Start,
-    settings: ThreadSettings,
+    asked: HostSettings,
     instructions: Option<Instructions>,
     permissions: CodexPermissions,
-    effort: Option<String>,
-    background_work: bool,
+    /// Whether the agent is meant to edit its directory unasked.
+    edits: bool,
+    servers: BTreeMap<String, McpServer>,
+    trusted: Vec<PathBuf>,
     unarchive: bool,
 }
 
 impl Opening {
     pub(crate) async fn new(codex: &Codex, launch: &Launch) -> Result<Self, Error> {
-        let Launch { cwd, start, settings: asked, .. } = launch;
-        let Some(cwd_text) = cwd.to_str() else {
+        let Launch { cwd, start, settings: asked, approvals, .. } = launch;
+        if cwd.to_str().is_none() {
             let message = format!("codex cannot work in {cwd:?}, whose name is not UTF-8");
             return Err(Error::new(Code::InvalidArgument, message));
-        };
-        let permissions = codex.permissions_for(asked)?;
-        let mut config = config(asked, &permissions).await?;
-        if codex.choices.trust_project {
-            // Codex looks trust up for each folder from the project's root down.
-            let trusted = |folder: &Path| {
-                (folder.to_string_lossy().into_owned(), json!({"trust_level": "trusted"}))
-            };
-            config.insert("projects".into(), project_folders(cwd).await.map(trusted).collect());
         }
-        let settings = ThreadSettings {
-            // A start that names its directory makes Codex trust it, and write that to the user's
-            // configuration. Marking it untrusted would prevent that, but hide its AGENTS.md.
-            cwd: (*start != Start::New).then(|| cwd_text.into()),
-            model: asked.model.clone(),
-            sandbox: permissions.sandbox,
-            approval_policy: permissions.approval_policy,
-            approvals_reviewer: permissions.reviewer,
-            developer_instructions: None,
-            config,
-        };
+        let permissions = codex.permissions_for(asked)?;
+        let servers = codex.program.mcp_servers(asked).await?;
+        mcp::check(&servers)?;
+        let nobody_asks = *approvals == Approvals::All
+            || permissions.approval_policy == Some(ApprovalPolicy::Never);
         Ok(Self {
             cwd: cwd.clone(),
             start: start.clone(),
-            settings,
+            asked: asked.clone(),
             instructions: asked.instructions.as_deref().map(Instructions::new),
             permissions,
-            effort: asked.effort.clone(),
-            background_work: asked.background_work == Some(true),
+            edits: nobody_asks || asked.edit_directory == Some(true),
+            servers,
+            // Codex looks trust up for each folder from the project's root down.
+            trusted: match codex.choices.trust_project {
+                true => project_folders(cwd).await.map(Path::to_owned).collect(),
+                false => Vec::new(),
+            },
             unarchive: codex.choices.unarchive,
         })
     }
 
-    pub(crate) async fn open(&self, client: &Client) -> Result<OpenedThread, Error> {
-        let mut settings = self.settings.clone();
-        if let Some(instructions) = &self.instructions {
-            settings.developer_instructions =
-                Some(instructions.after_the_users(client, &self.cwd).await?);
+    /// How to start the server. It gets the trust, so that the configuration it reports is whole.
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::new().cwd(&self.cwd).one_thread().keep_receipt();
+        if !self.trusted.is_empty() {
+            let entry =
+                |folder: &PathBuf| format!(r#"{}={{trust_level="trusted"}}"#, json!(folder));
+            let entries: Vec<_> = self.trusted.iter().map(entry).collect();
+            options.config = Some(format!("projects={{{}}}", entries.join(",")));
         }
+        options
+    }
+
+    /// Whether the sandbox is left to depend on who approves.
+    pub(crate) fn follows_approvals(&self) -> bool {
+        self.permissions.sandbox.is_none()
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets::of(self.servers.values())
+    }
+
+    fn allows_background_work(&self) -> bool {
+        self.asked.background_work == Some(true)
+    }
+
+    fn settings(&self, confinement: &Confinement, users: &Value) -> ThreadSettings {
+        let Confinement { permissions, profile, .. } = confinement;
+        let mut config = Map::new();
+        let mut set = |key: &str, value: Value| config.insert(key.to_owned(), value);
+        if let Some(profile) = profile {
+            set(&format!("permissions.{PROFILE}"), profile.clone());
+        } else if permissions.sandbox == Some(Sandbox::WorkspaceWrite) {
+            let sandbox = json!({
+                "writable_roots": permissions.writable_roots,
+                "network_access": permissions.network_access,
+                "exclude_slash_tmp": permissions.exclude_slash_tmp,
+                "exclude_tmpdir_env_var": permissions.exclude_tmpdir_env_var,
+            });
+            set("sandbox_workspace_write", sandbox);
+        }
+        if let Some(effort) = &self.asked.effort {
+            set("model_reasoning_effort", json!(effort));
+        }
+        // Otherwise a turn whose service is out of reach never ends.
+        set("features.unbounded_connection_retries", json!(false));
+        if !self.allows_background_work() {
+            for switch in ["features.goals", "agents.enabled", "features.multi_agent_v2"] {
+                set(switch, json!(false));
+            }
+        }
+        if !self.servers.is_empty() {
+            set("mcp_servers", mcp::config(&self.servers, &users["mcp_servers"]).into());
+        }
+        ThreadSettings {
+            // A start that names its directory makes Codex trust it, and write that to the user's
+            // configuration. Marking it untrusted would prevent that, but hide its AGENTS.md.
+            cwd: (self.start != Start::New).then(|| self.cwd.clone()),
+            model: self.asked.model.clone(),
+            sandbox: permissions.sandbox.filter(|_| profile.is_none()),
+            permissions: profile.as_ref().map(|_| PROFILE.to_owned()),
+            approval_policy: permissions.approval_policy,
+            approvals_reviewer: permissions.reviewer,
+            developer_instructions: self.instructions.as_ref().map(|it| it.after_the_users(users)),
+            config,
+        }
+    }
+
+    pub(crate) async fn open(&self, client: &Client) -> Result<(OpenedThread, Confinement), Error> {
+        let users = &client.request_raw("config/read", json!({"cwd": self.cwd})).await?["config"];
+        let confinement = confinement::choose(self.permissions.clone(), self.edits, users)?;
+        let settings = self.settings(&confinement, users);
         let opened = match (self.request(client, settings.clone()).await, &self.start) {
             (Err(error), Start::Resume(id) | Start::Fork { parent: id, .. })
                 if self.unarchive && error.code() == Code::ConversationArchived =>
@@ -91,12 +150,12 @@ impl Opening {
             }
             (opened, _) => opened?,
         };
-        self.check(&opened).await?;
+        self.check(&opened, &confinement).await?;
         if let Some(instructions) = self.instructions.as_ref().filter(|_| self.start != Start::New)
         {
             instructions.bring_up_to_date(client, &opened.thread).await?;
         }
-        Ok(opened)
+        Ok((opened, confinement))
     }
 
     async fn request(
@@ -108,7 +167,7 @@ impl Opening {
             Start::New => client.request(StartThread::new(settings)).await?,
             Start::Resume(id) => {
                 // A resume would run the queue at once, and nothing turns that off.
-                if !self.background_work
+                if !self.allows_background_work()
                     && !client.request(ListQueue::new(id)).await?.data.is_empty()
                 {
                     let message = format!(
@@ -127,7 +186,7 @@ impl Opening {
         })
     }
 
-    async fn check(&self, opened: &OpenedThread) -> Result<(), Error> {
+    async fn check(&self, opened: &OpenedThread, confinement: &Confinement) -> Result<(), Error> {
         let OpenedThread { thread, cwd, model, reasoning_effort, .. } = opened;
         let differs = |code, what: &str, asked: &dyn ToString, got: &dyn ToString| {
             let (asked, got) = (asked.to_string(), got.to_string());
@@ -149,19 +208,34 @@ impl Opening {
                 &cwd.display(),
             );
         }
-        let asked = self.comparable(self.permissions.clone()).await;
-        let got = self.comparable(opened.permissions()).await;
+        let (asked, mut got) = (confinement.permissions.clone(), opened.permissions());
+        if confinement.profile.is_some() && opened.profile() == Some(PROFILE) {
+            // The sandbox that it reports is only the nearest to the profile.
+            got = CodexPermissions {
+                approval_policy: got.approval_policy,
+                reviewer: got.reviewer,
+                ..asked.clone()
+            };
+        } else if confinement.profile.is_some() {
+            return differs(
+                Code::PermissionMismatch,
+                "profile",
+                &PROFILE,
+                &json!(opened.profile()),
+            );
+        }
+        let (asked, got) = (self.comparable(asked).await, self.comparable(got).await);
         if asked != got {
             return differs(Code::PermissionMismatch, "permissions", &json!(asked), &json!(got));
         }
-        if let Some(asked) = self.settings.model.as_ref().filter(|asked| *asked != model) {
+        if let Some(asked) = self.asked.model.as_ref().filter(|asked| *asked != model) {
             return differs(Code::HostRefused, "model", asked, model);
         }
         let effort = reasoning_effort.as_deref().unwrap_or("none");
-        if let Some(asked) = self.effort.as_ref().filter(|asked| *asked != effort) {
+        if let Some(asked) = self.asked.effort.as_ref().filter(|asked| *asked != effort) {
             return differs(Code::HostRefused, "effort", asked, &effort);
         }
-        if thread.status == ThreadStatus::Active && !self.background_work {
+        if thread.status == ThreadStatus::Active && !self.allows_background_work() {
             let message = format!("thread {} is running a turn that nobody sent", thread.id);
             return Err(Error::new(Code::ConversationInUse, message));
         }
@@ -191,50 +265,6 @@ async fn project_folders(cwd: &Path) -> impl Iterator<Item = &Path> {
         }
     }
     cwd.ancestors().take(1)
-}
-
-async fn config(
-    asked: &HostSettings,
-    permissions: &CodexPermissions,
-) -> Result<Map<String, Value>, Error> {
-    let mut config = Map::new();
-    let mut set = |key: &str, value: Value| config.insert(key.to_owned(), value);
-    if permissions.sandbox == Some(Sandbox::WorkspaceWrite) {
-        let sandbox = json!({
-            "writable_roots": permissions.writable_roots,
-            "network_access": permissions.network_access,
-            "exclude_slash_tmp": permissions.exclude_slash_tmp,
-            "exclude_tmpdir_env_var": permissions.exclude_tmpdir_env_var,
-        });
-        set("sandbox_workspace_write", sandbox);
-    }
-    if let Some(effort) = &asked.effort {
-        set("model_reasoning_effort", json!(effort));
-    }
-    if asked.background_work != Some(true) {
-        set("features.goals", json!(false));
-        set("agents.enabled", json!(false));
-    }
-    if let Some(path) = &asked.mcp_config {
-        let servers = read_mcp_servers(path).await?.into_iter().map(mcp_server);
-        set("mcp_servers", Value::Object(servers.collect::<Result<_, _>>()?));
-    }
-    Ok(config)
-}
-
-fn mcp_server((name, server): (String, McpServer)) -> Result<(String, Value), Error> {
-    if server.transport.as_deref() == Some("sse") {
-        let message = format!("codex does not support the sse transport of MCP server {name:?}");
-        return Err(Error::new(Code::Unsupported, message));
-    }
-    // Unless it is required, a server that fails to start is only left out.
-    let config = match server.command {
-        Some(command) => {
-            json!({"command": command, "args": server.args, "env": server.env, "required": true})
-        }
-        None => json!({"url": server.url, "http_headers": server.headers, "required": true}),
-    };
-    Ok((name, config))
 }
 
 /// A prompt as Codex takes it.

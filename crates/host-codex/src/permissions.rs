@@ -68,7 +68,7 @@ words! {
 
 words! {
     "When Codex asks for approval." ApprovalPolicy "an approval policy of Codex" {
-        "before each change to files, and each command that no rule allows." Untrusted "untrusted",
+        "before each change to files, and each command that no rule allows. If the sandbox denies an accepted command, Codex runs it again outside." Untrusted "untrusted",
         "when the model wants to leave the sandbox." OnRequest "on-request",
         "it never asks, and what would need approval fails." Never "never",
     }
@@ -83,8 +83,9 @@ words! {
 
 /// What Codex may do. In settings, what is left out keeps its earlier value.
 ///
-/// The defaults ask before writing: [`ApprovalPolicy::Untrusted`], [`Reviewer::User`] and
-/// [`Sandbox::WorkspaceWrite`] with no network, whatever the user's `config.toml` says. The
+/// The defaults ask before writing: [`ApprovalPolicy::OnRequest`], [`Reviewer::User`] and
+/// [`Sandbox::ReadOnly`]. Where nobody would be asked, as under [`ApprovalPolicy::Never`], the default
+/// is [`Sandbox::WorkspaceWrite`] with no network, unless the user's `config.toml` is narrower. The
 /// writable roots and the three switches shape only that sandbox.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -180,9 +181,9 @@ impl CodexPermissions {
             ));
         }
         let basics = Self::new()
-            .approval_policy(self.approval_policy.unwrap_or(ApprovalPolicy::Untrusted))
+            .approval_policy(self.approval_policy.unwrap_or(ApprovalPolicy::OnRequest))
             .reviewer(self.reviewer.unwrap_or(Reviewer::User))
-            .sandbox(self.sandbox.unwrap_or(Sandbox::WorkspaceWrite));
+            .sandbox(self.sandbox.unwrap_or(Sandbox::ReadOnly));
         let restricts = self.network_access == Some(false)
             || self.exclude_slash_tmp == Some(true)
             || self.exclude_tmpdir_env_var == Some(true);

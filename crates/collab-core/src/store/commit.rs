@@ -100,7 +100,9 @@ impl Commit {
     /// Offering the commit again is safe, and settles one that is still in flight: whichever offer
     /// lands first moves the heads that the other expects.
     pub async fn apply(&self, store: &dyn Store) -> Result<(), StoreError> {
-        let doubt = match store.commit(self).await {
+        let result = store.commit(self).await;
+        tracing::debug!(streams = ?self.appends.iter().map(Append::name).collect::<Vec<_>>(), ?result, "commit");
+        let doubt = match result {
             Err(doubt @ StoreError::Unknown(_)) => doubt,
             known => return known,
         };

@@ -90,7 +90,17 @@ impl Player {
                 self.act(Activity::Text("released".to_owned())).await;
                 self.complete("holding released".to_owned()).await
             }
-            Directive::Run(command) => self.use_tool(ReviewKind::Command, "shell", command).await,
+            Directive::Cut { first, rest } => self.say([first, rest].concat()).await,
+            Directive::Quota => failure(402),
+            Directive::Loop(command) => loop {
+                let outcome = self.use_tool(ReviewKind::Command, "shell", command).await;
+                if !outcome.is_completed() {
+                    return outcome;
+                }
+            },
+            Directive::Run(command) | Directive::Try(command) => {
+                self.use_tool(ReviewKind::Command, "shell", command).await
+            }
             Directive::Patch { file, .. } => {
                 self.use_tool(ReviewKind::FileChange, "patch", file).await
             }

@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use super::directive;
 
+const THEN: &str = "@@then ";
+
 #[derive(Debug, Default)]
 pub(super) struct Conversation<'a> {
     /// Every directive, oldest first.
@@ -14,6 +16,14 @@ pub(super) struct Conversation<'a> {
     pub(super) prompt: &'a str,
     /// The last tool result that follows `prompt`.
     pub(super) tool_output: Option<&'a Value>,
+    /// Whether the model's last answer was the first half of an `@@cut`.
+    pub(super) was_cut: bool,
+    /// The prompt's `@@then` directives that are yet to come, last first.
+    later: Vec<&'a str>,
+    /// Whether `tool_output` belongs to the directive before this one.
+    pub(super) has_moved_on: bool,
+    /// Whether Codex has said that a command must ask in order to write.
+    pub(super) must_ask: bool,
 }
 
 impl<'a> Conversation<'a> {
@@ -27,7 +37,19 @@ impl<'a> Conversation<'a> {
             let content = &item["content"];
             match (item["type"].as_str(), item["role"].as_str()) {
                 (Some("function_call_output" | "custom_tool_call_output"), _) => {
-                    conversation.tool_output = Some(&item["output"]);
+                    conversation.hear_tool(&item["output"]);
+                }
+                (_, Some("assistant"))
+                    if !conversation.was_cut
+                        && conversation.directive.is_some_and(|it| it.starts_with("@@cut")) =>
+                {
+                    conversation.was_cut = true;
+                }
+                (_, Some("developer")) => {
+                    for text in texts(content).filter(|text| text.contains("`sandbox_mode` is")) {
+                        conversation.must_ask = text.contains("`sandbox_mode` is `read-only`")
+                            && text.contains("require_escalated");
+                    }
                 }
                 (_, Some("assistant"))
                     if !elements(content).any(|part| part["type"] == "tool_use") =>
@@ -40,7 +62,7 @@ impl<'a> Conversation<'a> {
                     if let Some(result) =
                         elements(content).rfind(|part| part["type"] == "tool_result")
                     {
-                        conversation.tool_output = Some(&result["content"]);
+                        conversation.hear_tool(&result["content"]);
                     }
                     texts(content).for_each(|text| conversation.hear(text, role == "user"));
                 }
@@ -50,11 +72,21 @@ impl<'a> Conversation<'a> {
         conversation
     }
 
+    fn hear_tool(&mut self, output: &'a Value) {
+        self.tool_output = Some(output);
+        let next = self.later.pop().filter(|_| self.directive.is_some());
+        (self.directive, self.has_moved_on) = (next.or(self.directive), next.is_some());
+    }
+
     fn hear(&mut self, text: &'a str, from_user: bool) {
         let known = self.directives.len();
-        self.directives.extend(text.lines().filter_map(directive::find));
+        let is_later = |line: &&str| line.starts_with(THEN);
+        self.directives
+            .extend(text.lines().filter(|line| !is_later(line)).filter_map(directive::find));
         if let Some(&newest) = self.directives[known..].last() {
             (self.directive, self.prompt, self.tool_output) = (Some(newest), text, None);
+            self.was_cut = false;
+            self.later = text.lines().filter(is_later).filter_map(directive::find).rev().collect();
         } else if from_user && self.directive.is_none() && !is_host_context(text) {
             (self.prompt, self.tool_output) = (text, None);
         }

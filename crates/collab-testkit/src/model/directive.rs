@@ -6,9 +6,9 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::Value;
 
-const VERBS: [&str; 12] = [
+const VERBS: [&str; 16] = [
     "say", "run", "patch", "tool", "json", "think", "stream", "big", "hold", "fail", "limit",
-    "flaky",
+    "flaky", "try", "cut", "quota", "loop",
 ];
 const MOST_BYTES: usize = 1 << 30;
 
@@ -16,6 +16,10 @@ const MOST_BYTES: usize = 1 << 30;
 pub(crate) enum Directive<'a> {
     Say(&'a str),
     Run(&'a str),
+    Try(&'a str),
+    Loop(&'a str),
+    Cut { first: &'a str, rest: &'a str },
+    Quota,
     Patch { file: &'a str, text: &'a str },
     Tool { name: &'a str, input: &'a str },
     Json(Value),
@@ -52,6 +56,10 @@ impl<'a> Directive<'a> {
         Ok(match verb {
             "@@say" => Self::Say(argument),
             "@@run" => Self::Run(argument),
+            "@@try" => Self::Try(argument),
+            "@@loop" => Self::Loop(argument),
+            "@@cut" => Self::Cut { first, rest },
+            "@@quota" => Self::Quota,
             "@@patch" => Self::Patch { file: first, text: rest },
             "@@tool" => Self::Tool { name: first, input: rest },
             "@@json" => Self::Json(json(argument)?),

@@ -17,6 +17,7 @@ pub(super) struct Failure {
 enum Limit {
     Rate,
     Usage,
+    Quota,
 }
 
 impl Failure {
@@ -40,7 +41,21 @@ impl Failure {
         Self { limit: Some(Limit::Usage), ..Self::passing(StatusCode::TOO_MANY_REQUESTS) }
     }
 
+    pub(super) fn quota() -> Self {
+        let message =
+            "You exceeded your current quota, please check your plan and billing details.";
+        Self {
+            status: StatusCode::TOO_MANY_REQUESTS,
+            message: message.to_owned(),
+            limit: Some(Limit::Quota),
+        }
+    }
+
     pub(super) fn body(&self, api: Api) -> Value {
+        if self.limit == Some(Limit::Quota) {
+            let kind = "insufficient_quota";
+            return json!({"type": "error", "error": {"type": kind, "code": kind, "message": self.message}});
+        }
         if api == Api::Responses && self.limit == Some(Limit::Usage) {
             let reset = ScriptedModel::RATE_LIMIT_RESET;
             return json!({"error": {"type": "usage_limit_reached", "message": self.message, "resets_at": reset}});
@@ -58,7 +73,7 @@ impl Failure {
     }
 
     pub(super) fn add_headers(&self, api: Api, headers: &mut HeaderMap) {
-        if self.limit.is_none() {
+        if matches!(self.limit, None | Some(Limit::Quota)) {
             return;
         }
         let reset = HeaderValue::from(ScriptedModel::RATE_LIMIT_RESET);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::script::Reply;
+use super::script::{Reply, Text};
 use super::sse::{DELTA, Events, id};
 use super::state::State;
 use super::tools::Input;
@@ -50,13 +50,14 @@ pub(super) async fn stream(reply: Reply, model: &str, events: &mut Events, state
                 );
             }
             let index = content.len();
+            let stop_reason = if let Text::Cut(_) = text { "max_tokens" } else { "end_turn" };
             events.push(&start(index, &json!({"type": "text", "text": ""})));
             let text = events
                 .deltas(&delta(index, json!({"type": "text_delta", "text": DELTA})), text, state)
                 .await;
             events.push(&stop(index));
             content.push(json!({"type": "text", "text": text}));
-            "end_turn"
+            stop_reason
         }
     };
     events.push(&json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 5}}));

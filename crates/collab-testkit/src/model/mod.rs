@@ -28,7 +28,11 @@ use state::State;
 /// | Directive | Reply |
 /// |---|---|
 /// | `@@say TEXT` | `TEXT` |
-/// | `@@run COMMAND` | calls the host's shell tool, then answers `ran: <output>` |
+/// | `@@run COMMAND` | calls the host's shell tool, then answers `ran: <output>`; in Codex's read-only sandbox it asks to leave it, if it may ask |
+/// | `@@try COMMAND` | as `@@run`, but never asks to leave a sandbox |
+/// | `@@loop COMMAND` | as `@@try`, again and again, and never answers |
+/// | `@@cut WORD TEXT` | `WORD`, stopping at the limit on output; then `TEXT`, if the host goes on |
+/// | `@@quota` | HTTP 429 with `insufficient_quota` |
 /// | `@@patch FILE TEXT` | creates `FILE` with the line `TEXT` by the host's editing tool, then `ran: <output>` |
 /// | `@@tool NAME JSON` | calls any tool, then `ran: <output>`; an MCP tool is `mcp__SERVER__TOOL` on both hosts |
 /// | `@@json VALUE` | `VALUE` as structured output, in the way that the host asks for it |
@@ -39,6 +43,8 @@ use state::State;
 /// | `@@fail STATUS` | that HTTP status; a 429 has headers that name [`RATE_LIMIT_RESET`](Self::RATE_LIMIT_RESET) |
 /// | `@@limit` | as `@@fail 429`, with the body by which Codex knows that a usage limit is reached |
 /// | `@@flaky N STATUS` | that status to the first `N` requests with this directive, then `recovered` |
+///
+/// A line `@@then DIRECTIVE` takes over when the tool of the directive before it has returned.
 ///
 /// Words after the arguments of the last six are ignored, so they can tell prompts apart. A directive with bad
 /// arguments gets HTTP 400 with the reason. Every reply counts 10 input and 5 output tokens.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::script::Reply;
+use super::script::{Reply, Text};
 use super::sse::{DELTA, Events, id};
 use super::state::State;
 use super::tools::{Call, Input};
@@ -17,6 +17,7 @@ pub(super) async fn stream(reply: Reply, model: &str, events: &mut Events, state
         events.push(&json!({"type": "response.output_item.done", "output_index": output.len(), "item": item}));
         output.push(item);
     };
+    let is_cut = matches!(reply, Reply::Answer { text: Text::Cut(_), .. });
     match reply {
         Reply::Call(call) => finish(events, call_item(call)),
         Reply::Answer { reasoning, text } => {
@@ -33,9 +34,13 @@ pub(super) async fn stream(reply: Reply, model: &str, events: &mut Events, state
             finish(events, item);
         }
     }
-    response["status"] = "completed".into();
+    let status = if is_cut { "incomplete" } else { "completed" };
+    response["status"] = status.into();
+    if is_cut {
+        response["incomplete_details"] = json!({"reason": "max_output_tokens"});
+    }
     response["usage"] = json!({"input_tokens": 10, "output_tokens": 5, "total_tokens": 15});
-    events.push(&json!({"type": "response.completed", "response": response}));
+    events.push(&json!({"type": format!("response.{status}"), "response": response}));
     response["output"] = output.into();
     response
 }

@@ -19,8 +19,15 @@ pub(super) enum Reply {
 #[derive(Debug)]
 pub(super) enum Text {
     Whole(String),
-    Words { count: u32, pause: Duration },
-    Held { name: String },
+    /// It stops at the limit on output.
+    Cut(String),
+    Words {
+        count: u32,
+        pause: Duration,
+    },
+    Held {
+        name: String,
+    },
 }
 
 pub(super) fn reply(
@@ -32,9 +39,12 @@ pub(super) fn reply(
     let Some(source) = conversation.directive else { return Ok(say("ok")) };
     let bad = |reason: String| Failure::bad_request(format!("scripted model: {source}: {reason}"));
     let directive = Directive::parse(source).map_err(bad)?;
-    if let Some(output) = conversation.tool_output {
+    if let Some(output) = conversation.tool_output.filter(|_| !conversation.has_moved_on) {
         match directive {
-            Directive::Run(_) | Directive::Patch { .. } | Directive::Tool { .. } => {
+            Directive::Run(_)
+            | Directive::Try(_)
+            | Directive::Patch { .. }
+            | Directive::Tool { .. } => {
                 return Ok(say(format!("ran: {}", texts(output).collect::<String>())));
             }
             Directive::Json(value) => return Ok(say(value.to_string())),
@@ -46,7 +56,11 @@ pub(super) fn reply(
     };
     Ok(match directive {
         Directive::Say(text) => say(text),
-        Directive::Run(command) => call(tools.shell(command)),
+        Directive::Run(command) => call(tools.shell(command, conversation.must_ask)),
+        Directive::Try(command) | Directive::Loop(command) => call(tools.shell(command, false)),
+        Directive::Cut { rest, .. } if conversation.was_cut => say(rest),
+        Directive::Cut { first, .. } => answer(Text::Cut(first.to_owned())),
+        Directive::Quota => return Err(Failure::quota()),
         Directive::Patch { file, text } => call(tools.create_file(file, text)),
         Directive::Tool { name, input } => Reply::Call(tools.any(name, input).map_err(bad)?),
         Directive::Json(value) => {

@@ -44,7 +44,7 @@ impl Events {
         let (before, after) = pattern.split_once(DELTA).unwrap_or((&pattern, ""));
         let push = |buffer: &mut String, escaped: &str| buffer.extend([before, escaped, after]);
         match text {
-            Text::Whole(text) => {
+            Text::Whole(text) | Text::Cut(text) => {
                 let quoted = Value::from(text.as_str()).to_string();
                 push(&mut self.buffer, &quoted[1..quoted.len() - 1]);
                 text

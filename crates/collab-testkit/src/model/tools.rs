@@ -98,8 +98,12 @@ impl<'a> Tools<'a> {
         Ok(Call { namespace, ..Call::new(tool.map_or(name, |tool| tool.name), input) })
     }
 
-    pub(super) fn shell(&self, command: &str) -> Option<Call> {
-        let exec = json!({"cmd": command, "yield_time_ms": 30_000});
+    pub(super) fn shell(&self, command: &str, escalated: bool) -> Option<Call> {
+        let mut exec = json!({"cmd": command, "yield_time_ms": 30_000});
+        if escalated {
+            exec["sandbox_permissions"] = "require_escalated".into();
+            exec["justification"] = "It may write.".into();
+        }
         let script = format!("text((await tools.exec_command({exec})).output)");
         self.offered(
             "Bash",
@@ -118,7 +122,7 @@ impl<'a> Tools<'a> {
         )
         .or_else(|| self.offered("apply_patch", Input::Text(patch.clone())))
         // Codex offers an unknown model no `apply_patch`, but takes this command for one and runs no shell.
-        .or_else(|| self.shell(&format!("apply_patch <<'PATCH'\n{patch}\nPATCH")))
+        .or_else(|| self.shell(&format!("apply_patch <<'PATCH'\n{patch}\nPATCH"), false))
     }
 
     /// Claude Code takes structured output by a tool, Codex as the answer's text.

@@ -23,11 +23,11 @@ use self::intake::Intake;
 use crate::{
     Admission, Event, HeldLease,
     clock::now,
-    command::{Request, Response},
+    command::{Reply, Request, Response},
     death_note,
     host::{Connection, Host, HostEvent, Profile, Secrets},
     journal::{self, Loaded, Record, Writer, inbox, keys},
-    machine::{Input, Machine, Step},
+    machine::{Effect, Input, Machine, Step},
     refusal,
 };
 
@@ -137,7 +137,9 @@ impl Driver {
         loop {
             self.take_commands().await?;
             let mut step = self.machine.advance(now());
-            let effects = std::mem::take(&mut step.effects);
+            let mut effects = std::mem::take(&mut step.effects);
+            // A caller whose prompt is in the journal must hear so, whatever fails next.
+            effects.sort_by_key(|effect| !matches!(effect, Effect::Reply(_, Ok(Reply::Turn(_)))));
             let released = self.commit(step).await?;
             // Before the replies, so that a caller can tell whether its close has ended the handle.
             self.intake.mailbox.take_if(|_| released);

@@ -17,6 +17,9 @@ pub struct Diagnosis {
     pub tested: bool,
     /// Whether it has credentials; none where it cannot tell. They may still be refused.
     pub signed_in: Option<bool>,
+    /// Whether it is installed and yet could not do its work here, as when its sandbox cannot start.
+    #[serde(default)]
+    pub broken: bool,
     /// What is amiss and how to mend it; none if all is well.
     pub hint: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The MCP configuration file, which is Claude Code's `.mcp.json` for every host.
+//! The MCP configuration file, which has the common `.mcp.json` format for every host.
 
 use std::{collections::BTreeMap, env, fmt, path::Path};
 
@@ -9,8 +9,8 @@ use tokio::io::AsyncReadExt;
 
 const MAX_BYTES: u64 = 1024 * 1024;
 
-/// Keys of other programs that say where a server runs or which of its tools are off. Claude Code
-/// ignores them, and to do so would start something else than the file says.
+/// Keys of other programs that say where a server runs or which of its tools are off. The format
+/// has none of them, and to ignore one would start something else than the file says.
 const UNSUPPORTED: [&str; 8] = [
     "cwd",
     "envFile",
@@ -156,7 +156,7 @@ async fn read(path: &Path) -> Result<Servers, String> {
     })
 }
 
-/// Unlike a shell, Claude Code leaves `$NAME` and `$$` alone, so they can be meant for a script.
+/// Unlike a shell, the format leaves `$NAME` and `$$` alone, so they can be meant for a script.
 fn expand(mut rest: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = rest.split_once("${")

@@ -154,6 +154,12 @@ impl Program {
         })
     }
 
+    /// Whether the host is told its home, rather than left to use its default.
+    pub fn names_home(&self) -> bool {
+        self.home.is_some()
+            || self.variable(self.home_variable).is_some_and(|home| !home.is_empty())
+    }
+
     /// The absolute path of the program. Links are kept, so that an upgrade behind one is followed.
     pub fn binary(&self) -> Result<PathBuf, Error> {
         let cwd = env::current_dir().unwrap_or_default();
@@ -193,9 +199,7 @@ impl Program {
         }
         command.envs(self.variables());
         // An unset home stays unset: a host may keep other files elsewhere once it is set.
-        if self.home.is_some()
-            || self.variable(self.home_variable).is_some_and(|home| !home.is_empty())
-        {
+        if self.names_home() {
             command.envs(self.home().ok().map(|home| (self.home_variable, home)));
         }
         Ok(command)

@@ -149,3 +149,44 @@ fn the_hook_sees_the_settings_that_a_call_would_bring() {
         assert_eq!(scene.host.count(Method::Start), 1);
     });
 }
+
+/// Never answers the `nth` time that it is asked about a send.
+struct Hanging(usize, AtomicUsize);
+
+#[async_trait]
+impl Admission for Hanging {
+    async fn admit(&self, _: SessionId, action: Action<'_>) -> Result<(), String> {
+        if matches!(action, Action::Send { .. })
+            && self.1.fetch_add(1, Ordering::Relaxed) + 1 == self.0
+        {
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_hook_that_hangs_holds_up_neither_a_stop_nor_a_limit() {
+    play(async |scene| {
+        for nth in [1, 2] {
+            let open = async || {
+                scene.builder().admission(Hanging(nth, AtomicUsize::new(0))).open().await.unwrap()
+            };
+            let completes = async |session: &harness_session::Session, changes| match session
+                .send_with("hi", changes)
+                .await
+            {
+                Ok(turn) => turn.outcome().await.unwrap().is_completed(),
+                Err(_) => false,
+            };
+            assert!(!completes(&open().await, Settings::new().time_limit(seconds(5))).await);
+
+            let session = open().await;
+            let stop = async {
+                settle().await;
+                session.stop().await.unwrap().stopped()
+            };
+            assert_eq!(tokio::join!(completes(&session, Settings::new()), stop), (false, true));
+        }
+    });
+}

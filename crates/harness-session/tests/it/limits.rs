@@ -2,7 +2,7 @@
 
 use collab_testkit::{Fault, Method};
 use harness_session::{
-    Decision, FailureKind, Outcome, Phase, Settings, ToolResult,
+    Decision, FailureKind, Notice, Outcome, Phase, Settings, ToolResult,
     host::{Activity, HostEvent},
 };
 use tokio::time::{Instant, sleep};
@@ -91,5 +91,49 @@ fn a_limit_of_zero_is_lifted_and_the_longest_one_does_not_overflow() {
         let lifted = Settings::new().time_limit(seconds(0)).silence_limit(seconds(u64::MAX));
         let turn = session.send_with("@@stream 3 60000", lifted).await.unwrap();
         assert!(turn.outcome().await.unwrap().is_completed());
+    });
+}
+
+#[test]
+fn a_host_that_only_retries_is_silent_and_fails_for_the_reason_that_it_gave() {
+    play(async |scene| {
+        let session = scene.open_with(Settings::new().silence_limit(seconds(10))).await;
+        let (turn, began) = (hold(&session).await, Instant::now());
+        for _ in 0..3 {
+            sleep(seconds(3)).await;
+            let retry = Notice::new(FailureKind::Overload, "no route", true);
+            scene.act(turn.id(), Activity::Notice(Box::new(retry))).await;
+        }
+        let failure = turn.outcome().await.unwrap().error.unwrap();
+        assert!(
+            failure.kind == FailureKind::Overload && began.elapsed() <= seconds(10),
+            "{failure:?}"
+        );
+    });
+}
+
+#[test]
+fn a_pause_is_neither_silence_nor_the_end_of_a_lease() {
+    play(async |scene| {
+        let session = scene.open_with(Settings::new().silence_limit(seconds(10))).await;
+        let turn = hold(&session).await;
+        tokio::time::advance(seconds(600)).await;
+        sleep(seconds(5)).await;
+        scene.host.release("gate");
+        assert!(turn.outcome().await.unwrap().is_completed());
+    });
+}
+
+#[test]
+fn a_host_that_hangs_while_it_recovers_holds_up_neither_a_limit_nor_a_stop() {
+    play(async |scene| {
+        let session = scene.detach().await;
+        drop(hold(&session).await);
+        scene.workers.kill().await;
+        scene.host.fault(Method::Open, Fault::Hold("never".into()));
+        let sent = session.send_with("@@say late", Settings::new().time_limit(seconds(2))).await;
+        assert_eq!(refusal(sent), collab_core::Code::HostTimeout);
+        assert!(session.stop().await.unwrap().stopped());
+        assert_eq!(scene.host.running(), 0);
     });
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use collab_core::{Class, Code, Error, TurnId};
+use collab_core::{Code, Error, TurnId};
 use harness_session::{
     Catalog, Decision, Event, Outcome, Phase, Prompt, Review, Session, Settings, Turn,
 };
@@ -58,7 +58,7 @@ impl Process {
                     | Code::KeyTaken
                     | Code::KeyConflict
                     | Code::HostProtocol
-            );
+            ) || (error.code() == Code::LeaseLost && !world.is_harmed);
             world
                 .require(!is_a_bug, format_args!("{what} failed with {:?}: {error}", error.code()));
         }
@@ -180,7 +180,7 @@ impl Process {
 
     fn refused(&self, text: &str, error: &Error) {
         let mut world = self.world();
-        if error.class() == Class::Invalid && !world.is_dead(self.pid) {
+        if error.code() != Code::CommitUnknown && !world.is_dead(self.pid) {
             world.ledger.refused.push(text.to_owned());
         }
     }

@@ -2,7 +2,7 @@
 
 use collab_core::store::{Commit, Lease, Memory, Store, StoreError, StreamName};
 use futures_util::FutureExt;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     tally::Reached,
@@ -19,6 +19,7 @@ pub struct Disk {
     /// Whether the holder has written to the journal yet.
     holder_has_written: bool,
     pub in_flight: Vec<InFlight>,
+    pub full_until: Option<Instant>,
 }
 
 enum Write {
@@ -40,8 +41,20 @@ pub fn writes_journal(commit: &Commit) -> bool {
     commit.appends().iter().any(|append| append.name().kind() == "session")
 }
 
+impl Disk {
+    pub fn require_room(&self) -> Result<(), StoreError> {
+        match self.full_until {
+            Some(until) if Instant::now() < until => {
+                Err(StoreError::Unavailable("the disk is full".to_owned()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl World {
     pub fn land(&mut self, pid: Pid, commit: &Commit) -> Result<(), StoreError> {
+        self.disk.require_room()?;
         let is_stale = writes_journal(commit) && pid != 0 && self.disk.holder != Some(pid);
         if is_stale && self.disk.holder.is_some() && !self.disk.holder_has_written {
             self.tally.count(Reached::CommitThatOnlyTheFenceStops);
@@ -75,6 +88,7 @@ impl World {
         holder: &str,
         dead: Option<u64>,
     ) -> Result<Lease, StoreError> {
+        self.disk.require_room()?;
         let lease = at_once(self.disk.memory.acquire(name, holder, LEASE_TIME, dead))?;
         self.disk.log.push(Write::Grant(name.clone(), holder.to_owned()));
         self.disk.holder_has_written = false;

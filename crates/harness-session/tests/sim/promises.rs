@@ -5,7 +5,7 @@ use collab_core::{
     store::{Store, StreamName, StreamState},
 };
 use harness_session::{
-    Decision, Ending, Entry, Event, FailureKind, InterruptReason, Origin, Outcome, Prompt,
+    Decision, Ending, Entry, Event, FailureKind, InterruptReason, Origin, Outcome, Prompt, Review,
     SteerFate,
     host::{Recorded, Start, TreeRecord},
 };
@@ -123,7 +123,17 @@ impl World {
     }
 
     fn is_right_end(&self, turn: TurnId, outcome: &Outcome, recovered: bool) -> bool {
-        let real = if recovered {
+        let is_declined = |review: &&Review| {
+            review.turn == turn
+                && matches!(self.ledger.decision_on(review.id), Some(Decision::Decline(_)))
+        };
+        let mut declined = self.ledger.reviews().filter(is_declined);
+        if !declined
+            .all(|review| outcome.denied.iter().any(|it| it.summary == review.subject.summary))
+        {
+            return false;
+        }
+        let mut real = if recovered {
             let Recorded::Ended(saved) = self.agent.saved(turn) else {
                 return outcome.text().is_empty()
                     && (outcome.ending == Ending::Lost || self.is_timeout(turn, outcome));
@@ -136,6 +146,7 @@ impl World {
                 && self.agent.trees.iter().all(|tree| !tree.prompts.contains(&turn));
             return outcome.ending == Ending::Failed && never_arrived;
         };
+        real.denied.clone_from(&outcome.denied);
         let was_cut_short = real.ending == Ending::Interrupted && self.is_timeout(turn, outcome);
         *outcome == real || (was_cut_short && outcome.text() == real.text())
     }

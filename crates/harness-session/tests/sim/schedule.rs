@@ -117,6 +117,10 @@ pub enum Fault {
     Freeze,
     /// The same, with its commit already on the way to the store.
     FreezeInFlight,
+    /// Every process stands still, as in a laptop's sleep, for a moment or for hours.
+    Sleep,
+    /// The store takes no write for a while, and can still be read.
+    DiskFills,
     /// The call fails, and has done nothing.
     Refuse,
     /// The call's outcome is unknown, and it did nothing.
@@ -144,6 +148,8 @@ pub const FAULTS: &[(Fault, &[Point])] = {
         (Fault::HostDies, &[Open, History, Send, Sent, Answer, Emit]),
         (Fault::Freeze, &[Commit, Committed, Start, Open, Send, Sent, Answer]),
         (Fault::Freeze, &[Acquire, Read, Post, Admit, History, Stop]),
+        (Fault::Sleep, &[Acquire, Launch, Renew, Post, Commit, Open, Sent, Emit]),
+        (Fault::DiskFills, &[Post, Launch, Acquire, Commit, Committed, Open]),
         (Fault::FreezeInFlight, &[Commit]),
         (Fault::Refuse, &[Read, ReadInbox, Acquire, Renew, Post, Commit]),
         (

@@ -7,7 +7,7 @@
 use std::{sync::Arc, time::Duration};
 
 use harness_session::{Event, Session, Settings};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, advance, sleep, timeout_at};
 
 use crate::{
     agent,
@@ -72,7 +72,7 @@ impl Scheduler {
         {
             let mut world = self.root.world();
             world.note(format_args!("the faults are over"));
-            (world.is_calm, world.traps) = (true, Vec::new());
+            (world.is_calm, world.traps, world.disk.full_until) = (true, Vec::new(), None);
         }
         let janitor = self.root.fork();
         let arrival = Arc::clone(&self.root.world().arrival);
@@ -147,9 +147,14 @@ impl Scheduler {
     }
 
     /// Returns only at a moment when every task waits.
-    async fn run_until(&self, deadline: Instant, is_done: impl Fn(&World) -> bool) {
+    async fn run_until(&self, mut deadline: Instant, is_done: impl Fn(&World) -> bool) {
         let arrival = Arc::clone(&self.root.world().arrival);
         loop {
+            let asleep = self.root.world().sleep.take();
+            if let Some(time) = asleep {
+                deadline += time;
+                advance(time).await;
+            }
             sleep(TICK).await;
             let wake_at = {
                 let mut world = self.root.world();
@@ -164,6 +169,7 @@ impl Scheduler {
                     .processes
                     .iter()
                     .filter_map(|process| process.thaws_at)
+                    .chain(world.disk.full_until.filter(|until| *until > Instant::now()))
                     .fold(deadline, Instant::min)
             };
             let _ = timeout_at(wake_at, arrival.notified()).await;
@@ -201,7 +207,9 @@ impl World {
     }
 
     fn is_quiet(&self) -> bool {
-        self.processes.iter().all(|process| process.thaws_at.is_none()) && self.moves().is_empty()
+        self.disk.require_room().is_ok()
+            && self.processes.iter().all(|process| process.thaws_at.is_none())
+            && self.moves().is_empty()
     }
 
     /// Says whether there was one to make.

@@ -131,7 +131,9 @@ impl Store for Process {
     }
 
     async fn renew(&self, lease: &Lease, time: Duration) -> Result<(), StoreError> {
-        self.reach_store(Point::Renew).await?.renew(lease, time).await
+        let memory = self.reach_store(Point::Renew).await?;
+        self.world().disk.require_room()?;
+        memory.renew(lease, time).await
     }
 
     async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {

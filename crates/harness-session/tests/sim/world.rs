@@ -39,6 +39,10 @@ pub struct World {
     pub processes: Vec<ProcessState>,
     pub gates: Vec<Gate>,
     pub traps: Vec<Trap>,
+    /// How far the clock is to jump before the next move.
+    pub sleep: Option<Duration>,
+    /// Whether any fault but a sleep has struck.
+    pub is_harmed: bool,
     /// Set once the schedule is over: no more faults, and an agent that simply answers.
     pub is_calm: bool,
     pub tally: Tally,
@@ -80,6 +84,8 @@ impl World {
             processes: Vec::new(),
             gates: Vec::new(),
             traps: Vec::new(),
+            sleep: None,
+            is_harmed: false,
             is_calm: false,
             tally: Tally::default(),
             violation: None,
@@ -116,7 +122,19 @@ impl World {
         let fault = self.traps.remove(due?).fault;
         self.tally.count(Reached::Fault(fault, point));
         self.note(format_args!("FAULT {fault:?} at {point:?}"));
-        Some(fault)
+        self.is_harmed |= fault != Fault::Sleep;
+        match fault {
+            Fault::Sleep => self.sleep = Some(self.any_time(24)),
+            Fault::DiskFills => self.disk.full_until = Some(Instant::now() + self.any_time(15)),
+            fault => return Some(fault),
+        }
+        None
+    }
+
+    /// Up to 2 to the power of `bits` milliseconds, with short times as likely as long ones.
+    fn any_time(&mut self, bits: u32) -> Duration {
+        let longest = 1 << self.dice.u32(4..=bits);
+        Duration::from_millis(self.dice.u64(1..=longest))
     }
 
     pub fn is_running(&self, pid: Pid) -> bool {

@@ -2,15 +2,15 @@
 
 use collab_core::TurnId;
 use harness_session::{
-    FailureKind, Notice, ToolCall, ToolResult,
-    host::{Activity, HostEvent},
+    Denial, FailureKind, Notice, ToolCall, ToolResult,
+    host::{Activity, HostEvent, parse_line},
 };
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Decoder, Step, diagnose, outcome::failure_kind};
+use super::{Call, Decoder, Step, diagnose, outcome::failure_kind};
 use crate::{
     review::summary,
-    wire::inbound::{RateLimitInfo, Said, System},
+    wire::inbound::{DeniedCall, HookOutput, RateLimitInfo, Said, System},
 };
 
 /// A message is kept in case its turn is cut short. A longer one is not worth the copy.
@@ -29,11 +29,13 @@ impl Decoder {
             }
             return;
         }
+        self.turns.clues.halted.take_if(|_| main);
         for (index, block) in said.message.content.0.into_iter().enumerate() {
             let activity = match block.r#type.as_str() {
                 "text" if main => {
                     let kept = said.aborted || block.text.len() <= KEPT_BYTES;
-                    self.turns.clues.text = if kept { block.text.clone() } else { String::new() };
+                    let text = if kept { block.text.clone() } else { String::new() };
+                    self.turns.clues.answer.add(&said.message.id, text);
                     let id = match said.uuid.as_str() {
                         "" => self.next_serial(),
                         uuid => format!("{uuid}/{index}"),
@@ -41,8 +43,14 @@ impl Decoder {
                     Activity::Message { id, text: block.text }
                 }
                 "tool_use" => {
-                    self.calls.insert(block.id.clone(), (turn, block.name.clone()));
+                    if main {
+                        self.turns.clues.answer.call_tool();
+                    }
                     let summary = summary(&block.name, block.input.as_object());
+                    self.calls.insert(
+                        block.id.clone(),
+                        Call { turn, name: block.name.clone(), summary: summary.clone() },
+                    );
                     let call = ToolCall::new(block.id, block.name, summary, block.input);
                     Activity::ToolStarted(Box::new(call))
                 }
@@ -58,7 +66,9 @@ impl Decoder {
 
     pub(super) fn tool_results(&mut self, said: Said, steps: &mut Vec<Step>) {
         for block in said.message.content.0 {
-            let Some((turn, name)) = self.calls.remove(&block.tool_use_id) else { continue };
+            let Some(Call { turn, name, .. }) = self.calls.remove(&block.tool_use_id) else {
+                continue;
+            };
             let output = block.content.into_text();
             let result = ToolResult::new(block.tool_use_id, name, !block.is_error, output);
             steps.push(Step::Emit(HostEvent::Activity(turn, Activity::ToolEnded(result.into()))));
@@ -71,7 +81,9 @@ impl Decoder {
                 self.follow(&system.session_id, steps);
                 self.turns.announce(steps);
                 for server in system.mcp_servers {
-                    if server.status == "failed" && self.failed_servers.insert(server.name.clone())
+                    if server.status == "failed"
+                        && self.turns.running().is_some()
+                        && self.failed_servers.insert(server.name.clone())
                     {
                         let message = format!("the MCP server {:?} did not start", server.name);
                         self.notify(Notice::new(FailureKind::Other, message, false), steps);
@@ -90,12 +102,31 @@ impl Decoder {
             }
             "informational" if system.prevent_continuation => self.turns.clues.blocked = true,
             "task_started" => {
-                if let Some(&(turn, _)) = self.calls.get(&system.tool_use_id) {
+                if let Some(&Call { turn, .. }) = self.calls.get(&system.tool_use_id) {
                     self.tasks.insert(system.tool_use_id, turn);
                 }
             }
             "task_notification" => {
                 self.tasks.remove(&system.tool_use_id);
+            }
+            "permission_denied" => {
+                if let Some(Call { turn, summary, .. }) = self.calls.get(&system.tool_use_id) {
+                    let denial = Denial::new(Some(system.tool_use_id), summary, system.message);
+                    steps.push(Step::Emit(HostEvent::Activity(
+                        *turn,
+                        Activity::Denied(denial.into()),
+                    )));
+                }
+            }
+            "hook_response" => {
+                let HookOutput { r#continue, stop_reason } =
+                    parse_line(system.stdout.as_bytes()).unwrap_or_default();
+                if r#continue == Some(false) && self.turns.running().is_some() {
+                    let hook = system.hook_name;
+                    self.turns.clues.halted =
+                        Some(format!("the {hook} hook stopped the turn: {stop_reason}"));
+                }
+                self.act(Activity::Working, steps);
             }
             "status"
             | "thinking_tokens"
@@ -104,11 +135,18 @@ impl Decoder {
             | "compact_boundary"
             | "hook_started"
             | "hook_progress"
-            | "hook_response"
-            | "permission_denied"
             | "elicitation_complete" => self.act(Activity::Working, steps),
             "background_tasks_changed" | "commands_changed" | "session_state_changed" => {}
             _ => diagnose(line, steps),
+        }
+    }
+
+    /// A result lists every denial, also those of hooks, which have no message of their own.
+    pub(super) fn denials(&self, denied: Vec<DeniedCall>, steps: &mut Vec<Step>) {
+        for DeniedCall { tool_name, tool_use_id, tool_input } in denied {
+            let denial =
+                Denial::new(Some(tool_use_id), summary(&tool_name, tool_input.as_ref()), "");
+            self.act(Activity::Denied(denial.into()), steps);
         }
     }
 

@@ -39,14 +39,21 @@ pub(crate) enum Step {
     Reply(Reply),
 }
 
+#[derive(Debug)]
+struct Call {
+    turn: TurnId,
+    name: String,
+    summary: String,
+}
+
 /// All that must be remembered between the lines of one connection.
 #[derive(Debug, Default)]
 pub(crate) struct Decoder {
     turns: Turns,
     /// The conversation that the host is in.
     conversation: String,
-    /// Tool calls that run, with their turn and tool.
-    calls: HashMap<String, (TurnId, String)>,
+    /// The tool calls that run.
+    calls: HashMap<String, Call>,
     /// The turn behind each call whose work goes on in the background.
     tasks: HashMap<String, TurnId>,
     /// Requests that wait for a decision, by our name for them.
@@ -80,7 +87,15 @@ impl Decoder {
     /// Takes `message`, which is what [`Inbound::parse`] made of `line`.
     pub(crate) fn decode(&mut self, message: Option<Inbound>, line: &[u8], steps: &mut Vec<Step>) {
         let Some(message) = message else { return diagnose(line, steps) };
+        if let Inbound::Text(_)
+        | Inbound::Reasoning(_)
+        | Inbound::Assistant(_)
+        | Inbound::Request(_) = message
+        {
+            self.turns.show_work(steps);
+        }
         match message {
+            Inbound::Cut => self.turns.clues.answer.cut(),
             Inbound::Text(text) => self.act(Activity::Text(text), steps),
             Inbound::Reasoning(text) => self.act(Activity::Reasoning(text), steps),
             Inbound::Progress => self.act(Activity::Working, steps),
@@ -95,11 +110,12 @@ impl Decoder {
                     return;
                 }
                 self.follow(&result.session_id, steps);
+                self.denials(std::mem::take(&mut result.permission_denials), steps);
                 if !self.turns.end(*result, steps) {
                     diagnose(line, steps);
                 }
                 let Self { calls, tasks, turns, .. } = self;
-                calls.retain(|_, (turn, _)| {
+                calls.retain(|_, Call { turn, .. }| {
                     turns.is_open(*turn) || tasks.values().any(|owner| owner == turn)
                 });
             }

@@ -4,50 +4,75 @@
 use harness_session::{Failure, FailureKind, Outcome, Usage};
 use jiff::Timestamp;
 
-use crate::wire::{inbound::TurnResult, message::Tokens};
+use crate::{
+    answer::Answer,
+    wire::{inbound::TurnResult, message::Tokens},
+};
 
 pub(crate) const SIGN_IN: &str = "run `claude auth login`, or set ANTHROPIC_API_KEY";
 
 /// What the messages before a result tell of it.
 #[derive(Debug, Default)]
 pub(super) struct Clues {
-    /// The last message, which a result that is not a success leaves out.
-    pub(super) text: String,
+    /// A result has only its last block, and not even that unless it is a success.
+    pub(super) answer: Answer,
     /// The host's word for a failed model request.
     pub(super) error: String,
     pub(super) resets_at: Option<Timestamp>,
     /// A hook told the host not to go on.
     pub(super) blocked: bool,
+    /// Which hook said to stop, and why, unless the model has gone on since.
+    pub(super) halted: Option<String>,
 }
 
 impl Clues {
     pub(super) fn outcome(self, result: TurnResult) -> Outcome {
         let usage = usage(&result);
         let mut outcome = if result.terminal_reason.starts_with("aborted") {
-            Outcome::interrupted(self.text)
-        } else if result.is_error
-            || result.subtype.starts_with("error")
-            || (self.blocked && result.num_turns == 0)
-        {
-            let kind = if result.subtype == "error_max_structured_output_retries" {
-                FailureKind::Schema
-            } else {
-                failure_kind(&self.error, result.api_error_status)
-            };
-            let words = [result.result, result.errors.join("; "), result.subtype];
-            let message = words.into_iter().find(|words| !words.is_empty()).unwrap_or_default();
-            let mut failure = failure(kind, message);
-            failure.resets_at = self.resets_at.filter(|_| kind == FailureKind::RateLimit);
+            Outcome::interrupted(self.answer.into_text())
+        } else if let Some(failure) = self.failure(&result) {
             let mut outcome = Outcome::failed(failure);
-            outcome.text = self.text;
+            outcome.text = self.answer.into_text();
             outcome
         } else {
-            let mut outcome = Outcome::completed(result.result);
+            let is_text = result.structured_output.is_none();
+            let text = if is_text { self.answer.ending_in(result.result) } else { result.result };
+            let mut outcome = Outcome::completed(text);
             outcome.output = result.structured_output;
             outcome
         };
         outcome.usage = usage;
         outcome
+    }
+
+    fn failure(&self, result: &TurnResult) -> Option<Failure> {
+        let TurnResult { subtype, terminal_reason: reason, .. } = result;
+        let other = |message| Some(Failure::new(FailureKind::Other, message));
+        if let Some(halted) = &self.halted {
+            return other(halted.clone());
+        }
+        if result.is_error
+            || subtype.starts_with("error")
+            || (self.blocked && result.num_turns == 0)
+        {
+            let kind = match subtype.as_str() {
+                "error_max_structured_output_retries" => FailureKind::Schema,
+                _ => failure_kind(&self.error, result.api_error_status),
+            };
+            let words = [&result.result, &result.errors.join("; "), subtype];
+            let mut failure = failure(
+                kind,
+                words.into_iter().find(|it| !it.is_empty()).cloned().unwrap_or_default(),
+            );
+            failure.resets_at = self.resets_at.filter(|_| failure.kind == FailureKind::RateLimit);
+            return Some(failure);
+        }
+        match reason.as_str() {
+            // A command that the host runs itself has no reason.
+            "completed" | "" => None,
+            "tool_deferred" => other("a PreToolUse hook deferred a tool call".to_owned()),
+            reason => other(format!("Claude Code ended the turn before the model did: {reason}")),
+        }
     }
 }
 
@@ -58,6 +83,7 @@ pub(crate) fn failure_kind(error: &str, status: Option<u64>) -> FailureKind {
             FailureKind::Auth
         }
         "rate_limit" if status.is_none_or(|status| status == 429) => FailureKind::RateLimit,
+        "billing_error" => FailureKind::Quota,
         "overloaded" | "server_error" => FailureKind::Overload,
         _ => status.map_or(FailureKind::Other, FailureKind::of_http_status),
     }
@@ -66,7 +92,7 @@ pub(crate) fn failure_kind(error: &str, status: Option<u64>) -> FailureKind {
 pub(crate) fn failure(kind: FailureKind, message: String) -> Failure {
     match kind {
         FailureKind::Auth => Failure::new(kind, format!("{message}; {SIGN_IN}")),
-        _ => Failure::new(kind, message),
+        _ => Failure::new(kind.unless_quota(&message), message),
     }
 }
 

@@ -20,7 +20,7 @@ impl Decoder {
             return;
         }
         let caller = ask.tool_use_id.as_ref().and_then(|call| self.calls.get(call));
-        let turn = caller.map(|(turn, _)| *turn).or(self.turns.nearest());
+        let turn = caller.map(|call| call.turn).or(self.turns.nearest());
         let problem = match (Pending::new(request_id.clone(), &ask), turn) {
             (None, _) => "this client does not know that request",
             (_, None) => "no turn has run, so nobody is there to ask",

@@ -24,6 +24,8 @@ pub(super) struct Turns {
     ours: Vec<TurnId>,
     /// The turn that the host began by itself.
     hosts: Option<TurnId>,
+    /// The host has begun a turn before any of ours, and has not shown any work in it yet.
+    is_idling: bool,
     /// The steers that the running turn took in. The result of a turn of the host's names only them.
     absorbed: Vec<TurnId>,
     latest: Option<TurnId>,
@@ -54,7 +56,23 @@ impl Turns {
     }
 
     /// The host announces each turn after it has named the prompts that start it.
+    ///
+    /// On a resume it may run an empty turn, only to note that its background commands are gone. So
+    /// the first counts only once it [shows work](Self::show_work).
     pub(super) fn announce(&mut self, steps: &mut Vec<Step>) {
+        self.is_idling = self.latest.is_none();
+        if !self.is_idling {
+            self.begin_hosts(steps);
+        }
+    }
+
+    pub(super) fn show_work(&mut self, steps: &mut Vec<Step>) {
+        if mem::take(&mut self.is_idling) {
+            self.begin_hosts(steps);
+        }
+    }
+
+    fn begin_hosts(&mut self, steps: &mut Vec<Step>) {
         if self.running().is_none() {
             let id = TurnId::random();
             (self.hosts, self.latest) = (Some(id), Some(id));
@@ -114,6 +132,12 @@ impl Turns {
             return false;
         }
         self.last_result.clone_from(&result.uuid);
+        if mem::take(&mut self.is_idling)
+            && result.user_message_uuids.is_empty()
+            && !result.is_error
+        {
+            return true;
+        }
         self.take_up(&result.user_message_uuids, steps);
         let named: Vec<TurnId> =
             result.user_message_uuids.iter().filter_map(|id| id.parse().ok()).collect();

@@ -4,6 +4,7 @@ mod history;
 mod id;
 mod job;
 mod owner;
+mod project;
 mod rows;
 mod summary;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use id::ConversationId;
 pub(crate) use job::Job;
 use owner::Holders;
+pub(crate) use project::Rules;
 use summary::Summary;
 
 /// The host's configuration folder.
@@ -85,6 +87,25 @@ impl Home {
         .await
     }
 
+    /// Whether the conversation ends in a tool call that a hook deferred, which a resume would run.
+    pub(crate) async fn has_deferred_tool(&self, id: ConversationId) -> Result<bool, Error> {
+        self.read(move |home| match home.transcript(id)? {
+            Some(path) => Ok(Summary::read(&mut File::open(path)?)?.has_deferred_tool),
+            None => Ok(false),
+        })
+        .await
+    }
+
+    /// The rules of the project in `cwd`, if it has configuration that the user has not trusted in
+    /// the file `state`.
+    pub(crate) async fn untrusted_project(
+        &self,
+        cwd: PathBuf,
+        state: PathBuf,
+    ) -> Result<Option<Rules>, Error> {
+        self.read(move |home| Ok(project::untrusted(&cwd, &home.0, &state))).await
+    }
+
     pub(crate) async fn has_transcript(&self, id: ConversationId) -> Result<bool, Error> {
         self.read(move |home| Ok(home.transcript(id)?.is_some())).await
     }
@@ -139,9 +160,8 @@ impl Home {
         let home = self.clone();
         let result = tokio::task::spawn_blocking(move || work(&home)).await;
         result.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
-            let message =
-                format!("cannot read Claude Code's files in {}: {error}", self.0.display());
-            Error::new(Code::Io, message)
+            let what = format!("cannot read Claude Code's files in {}", self.0.display());
+            Error::caused(Code::Io, what, error)
         })
     }
 }
@@ -166,7 +186,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     modified(path)?;
     let mut bytes = Vec::new();
     File::open(path).ok()?.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
-    parse_line(&bytes).ok()
+    parse_line(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok()
 }
 
 /// `None` for anything but a regular file: opening a pipe would block.

@@ -54,6 +54,8 @@ tolerant! {
         is_compact_summary: bool,
         interrupted_by_cancel: bool,
         tool_ends_turn: bool,
+        /// A hook kept the prompt from the model.
+        prevent_continuation: bool,
         /// `harness` on a row that the host wrote in the user's name.
         row_source: String,
         is_api_error_message: bool,
@@ -61,9 +63,12 @@ tolerant! {
         error: String,
     }
 
+    #[serde(rename_all = "camelCase")]
     struct Attachment {
         r#type: String,
         data: Option<Value>,
+        hook_name: String,
+        message: String,
     }
 
     /// What a row says of the conversation's settings.
@@ -74,6 +79,7 @@ tolerant! {
         is_sidechain: bool,
         cwd: Option<PathBuf>,
         permission_mode: String,
+        attachment: Attachment,
         message: Author,
     }
 

@@ -16,6 +16,7 @@ pub(super) struct Summary {
     pub(super) model: Option<String>,
     pub(super) mode: Option<PermissionMode>,
     pub(super) last_message: Option<String>,
+    pub(super) has_deferred_tool: bool,
 }
 
 impl Summary {
@@ -54,7 +55,8 @@ impl Summary {
         }
         self.model = row.message.model.filter(|model| model != SYNTHETIC).or(self.model.take());
         if matches!(row.r#type.as_str(), "user" | "assistant") {
-            self.last_message = Some(row.uuid);
+            (self.last_message, self.has_deferred_tool) = (Some(row.uuid), false);
         }
+        self.has_deferred_tool |= row.attachment.r#type == "hook_deferred_tool";
     }
 }

@@ -1,10 +1,11 @@
 //! How a turn ended, by its rows. A transcript has no row for the result.
 
-use harness_session::{Failure, Outcome, Usage};
+use harness_session::{Failure, FailureKind, Outcome, Usage};
 use serde_json::Value;
 
-use super::rows::Body;
+use super::rows::{Attachment, Body};
 use crate::{
+    answer::Answer,
     decoder::outcome::{failure, failure_kind},
     wire::message::{SYNTHETIC, Tokens},
 };
@@ -13,7 +14,7 @@ use crate::{
 pub(super) struct Verdict {
     /// How the turn ended, if the last row that counts was its last.
     end: Option<End>,
-    text: String,
+    answer: Answer,
     output: Option<Value>,
     /// What the messages before the latest used.
     usage: Usage,
@@ -35,11 +36,26 @@ impl Verdict {
             "system" if row.subtype == "local_command" && self.end.is_none() => {
                 self.command_output(&row.content);
             }
-            "attachment" if row.attachment.r#type == "structured_output" => {
-                self.output = row.attachment.data;
+            "system" if row.prevent_continuation => self.halt(row.content),
+            "attachment" => {
+                let Attachment { r#type, data, hook_name, message } = row.attachment;
+                match r#type.as_str() {
+                    "structured_output" => self.output = data,
+                    "hook_stopped_continuation" => {
+                        self.halt(format!("the {hook_name} hook stopped the turn: {message}"))
+                    }
+                    "hook_deferred_tool" => {
+                        self.halt(format!("the {hook_name} hook deferred a tool call"))
+                    }
+                    _ => {}
+                }
             }
             _ => {}
         }
+    }
+
+    fn halt(&mut self, why: String) {
+        self.end = Some(End::Failed(Failure::new(FailureKind::Other, why)));
     }
 
     fn assistant(&mut self, row: Body) {
@@ -56,12 +72,19 @@ impl Verdict {
         if message.id != self.latest.0 {
             self.latest.1.add_to(&mut self.usage);
         }
-        self.latest = (message.id, message.usage);
+        self.latest = (message.id.clone(), message.usage);
         let answers = message.content.0.iter().any(|block| block.r#type == "text");
         let last = matches!(message.stop_reason.as_str(), "end_turn" | "stop_sequence");
         self.end = (answers && last).then_some(End::Completed);
-        if answers {
-            self.text = message.content.into_text();
+        for block in message.content.0 {
+            match block.r#type.as_str() {
+                "text" => self.answer.add(&message.id, block.text),
+                "tool_use" => self.answer.call_tool(),
+                _ => {}
+            }
+        }
+        if message.stop_reason == "max_tokens" {
+            self.answer.cut();
         }
     }
 
@@ -84,7 +107,8 @@ impl Verdict {
     fn command_output(&mut self, text: &str) {
         let output = text.strip_prefix("<local-command-stdout>");
         if let Some(output) = output.and_then(|text| text.strip_suffix("</local-command-stdout>")) {
-            (self.end, self.text) = (Some(End::Completed), output.to_owned());
+            self.end = Some(End::Completed);
+            self.answer.add("", output.to_owned());
         }
     }
 
@@ -95,7 +119,7 @@ impl Verdict {
             End::Failed(failure) => Outcome::failed(failure),
         };
         outcome.output = self.output.filter(|_| outcome.is_completed());
-        outcome.text = outcome.output.as_ref().map_or(self.text, Value::to_string);
+        outcome.text = outcome.output.as_ref().map_or(self.answer.into_text(), Value::to_string);
         self.latest.1.add_to(&mut self.usage);
         outcome.usage = self.usage;
         Some(outcome)

@@ -56,6 +56,9 @@ pub(crate) async fn describe(ask: Ask, cwd: &Path) -> Subject {
     if kind == ReviewKind::FileChange {
         subject.diff = diff(&ask, cwd).await;
     }
+    let escapes = ask.input.as_ref().and_then(|input| input.get("dangerouslyDisableSandbox"));
+    subject.unsandboxed = escapes.is_some_and(|it| it == true || it == "true")
+        || ask.tool_name == "SandboxNetworkAccess";
     subject.call = ask.tool_use_id;
     subject.input = ask.input.map(Value::Object).or(ask.requested_schema);
     subject

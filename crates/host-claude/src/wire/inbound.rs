@@ -18,6 +18,8 @@ pub(crate) enum Inbound {
     Text(String),
     /// A piece of its reasoning.
     Reasoning(String),
+    /// Its message stopped at the limit on output.
+    Cut,
     /// A sign of life.
     Progress,
     Assistant(Box<Said>),
@@ -43,6 +45,9 @@ impl Inbound {
             return Some(match event.delta.filter(|_| parent_tool_use_id.is_none()) {
                 Some(Delta { text: Some(text), .. }) => Self::Text(text),
                 Some(Delta { thinking: Some(text), .. }) => Self::Reasoning(text),
+                Some(Delta { stop_reason: Some(reason), .. }) if reason == "max_tokens" => {
+                    Self::Cut
+                }
                 _ => Self::Progress,
             });
         }
@@ -108,6 +113,7 @@ struct StreamEvent {
 struct Delta {
     text: Option<String>,
     thinking: Option<String>,
+    stop_reason: Option<String>,
 }
 
 tolerant! {
@@ -139,6 +145,22 @@ tolerant! {
         error: String,
         tool_use_id: String,
         prevent_continuation: bool,
+        hook_name: String,
+        stdout: String,
+        message: String,
+    }
+
+    /// What a hook prints to stop the turn.
+    #[serde(rename_all = "camelCase")]
+    struct HookOutput {
+        r#continue: Option<bool>,
+        stop_reason: String,
+    }
+
+    struct DeniedCall {
+        tool_name: String,
+        tool_use_id: String,
+        tool_input: Option<Map<String, Value>>,
     }
 
     struct McpStatus {
@@ -170,6 +192,7 @@ tolerant! {
         result: String,
         errors: Vec<String>,
         structured_output: Option<Value>,
+        permission_denials: Vec<DeniedCall>,
         usage: Tokens,
         model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
     }
@@ -222,6 +245,7 @@ tolerant! {
         claude_code_version: String,
         current_permission_mode: String,
         session_state: Option<String>,
+        resumes_deferred_tool: Value,
         models: Vec<ModelInfo>,
     }
 

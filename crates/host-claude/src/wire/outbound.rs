@@ -49,15 +49,12 @@ pub(crate) fn initialize(settings: &HostSettings) -> Value {
         request["systemPromptSnapshot"] = false.into();
     }
     if let Some(schema) = &settings.output_schema {
-        request["jsonSchema"] = schema.clone();
+        request["jsonSchema"] = crate::schema::for_host(schema);
     }
     request
 }
 
-pub(crate) fn set_mcp_servers(mut servers: BTreeMap<String, McpServer>) -> Value {
-    for server in servers.values_mut().filter(|server| server.url.is_some()) {
-        server.transport.get_or_insert_with(|| "http".into());
-    }
+pub(crate) fn set_mcp_servers(servers: &BTreeMap<String, McpServer>) -> Value {
     json!({"subtype": "mcp_set_servers", "servers": servers})
 }
 

@@ -232,8 +232,8 @@ async fn a_turn_that_a_hook_ends_is_not_running_for_ever() {
     fs::write(project.join(".claude/settings.json"), settings.to_string()).unwrap();
     let target = scene.launch("@@run echo hi", Settings::new()).await;
     eventually("the hook runs", || project.join("ended").exists()).await;
-    let seen = scene.until(&target, |seen| seen.state != RunState::Running).await;
-    assert_eq!(seen.state, RunState::Unknown, "{}", seen.detail);
+    let seen = scene.until(&target, |seen| seen.state == RunState::Failed).await;
+    assert!(seen.detail.contains("PostToolUse"), "{}", seen.detail);
 }
 
 #[tokio::test]

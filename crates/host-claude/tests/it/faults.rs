@@ -120,7 +120,7 @@ async fn what_is_not_understood_is_a_diagnostic_and_the_turn_completes() {
     }
     let deep = format!("{}{}", "[".repeat(50_000), "]".repeat(50_000));
     let ending = format!(
-        r#"{{"type":"result","user_message_uuids":["{turn}"],"terminal_reason":"novelty","usage":"none","structured_output":{deep},"result":"cut \ud83d"}}"#
+        r#"{{"type":"result","user_message_uuids":["{turn}"],"terminal_reason":"completed","usage":"none","structured_output":{deep},"result":"cut \ud83d"}}"#
     );
     stage.run.write(ending + "\r\n").await;
 
@@ -304,4 +304,17 @@ async fn dropping_the_connection_ends_the_host() {
     stage.run.ignore_eof_and_term().await;
     drop(stage.host);
     stage.run.ended().await;
+}
+
+#[tokio::test]
+async fn a_turn_that_the_host_ends_for_any_other_reason_than_the_models_has_failed() {
+    let mut stage = Stage::started().await;
+    stage.open(json!({})).await.unwrap();
+    for reason in ["hook_stopped", "stop_hook_prevented", "tool_deferred", "max_turns", "novelty"] {
+        let turn = stage.begin().await;
+        let result =
+            json!({"type": "result", "user_message_uuids": [turn], "terminal_reason": reason});
+        stage.run.write_json(&result).await;
+        assert_eq!(stage.host.end(turn).await.ending, Ending::Failed, "{reason}");
+    }
 }

@@ -201,8 +201,8 @@ pub(crate) fn runs(sealed: &Sealed, command: &str) -> bool {
 }
 
 pub(crate) fn write_settings(sealed: &Sealed, settings: &serde_json::Value) {
-    fs::create_dir_all(sealed.project().join(".claude")).unwrap();
-    fs::write(sealed.project().join(".claude/settings.json"), settings.to_string()).unwrap();
+    fs::create_dir_all(sealed.home().join(".claude")).unwrap();
+    fs::write(sealed.home().join(".claude/settings.json"), settings.to_string()).unwrap();
 }
 
 /// The newest request to the model.

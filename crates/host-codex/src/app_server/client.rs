@@ -39,6 +39,7 @@ impl Client {
     pub(crate) async fn spawn(codex: &Codex, options: Options) -> Result<(Self, Events), Error> {
         let mut command = codex.command().map_err(Error::Start)?;
         command.arg("app-server").scope(options.scope);
+        command.args(options.config.iter().flat_map(|config| ["-c", config]));
         if let Some(cwd) = &options.cwd {
             command.current_dir(cwd);
         }
@@ -133,6 +134,7 @@ impl Client {
         let awaited = || format!("a reply to {method}");
         let result = self.within(awaited, self.wire.exchange(method, message)).await;
         admitted.settle(Some(result.as_deref()));
+        tracing::debug!(method, ok = result.is_ok(), "asked codex");
         parse_line(result?.get().as_bytes()).map_err(|error| {
             Error::Protocol(format!("cannot read codex's reply to {method}: {error}"))
         })

@@ -14,6 +14,8 @@ pub struct Options {
     pub(super) muted: Vec<String>,
     pub(super) scope: Scope,
     pub(super) keep_receipt: bool,
+    /// An override of `config.toml` for the whole server, as `KEY=VALUE`.
+    pub(crate) config: Option<String>,
 }
 
 impl Default for Options {
@@ -25,6 +27,7 @@ impl Default for Options {
             muted: Vec::new(),
             scope: Scope::best(),
             keep_receipt: false,
+            config: None,
         }
     }
 }

@@ -44,6 +44,7 @@ pub(super) fn failure(error: &TurnError, limit: Option<Limit>) -> Failure {
     if let Some(details) = &error.additional_details {
         failure.message = format!("{}: {details}", failure.message);
     }
+    failure.kind = failure.kind.unless_quota(&failure.message);
     match failure.kind {
         FailureKind::Auth => failure.message.push_str("; sign in with `codex login`"),
         FailureKind::RateLimit => {
@@ -67,12 +68,22 @@ fn kind(info: Option<&Value>) -> FailureKind {
         Some(Value::String(name)) => match name.as_str() {
             "unauthorized" => FailureKind::Auth,
             "usageLimitExceeded" | "rateLimitExceeded" => FailureKind::RateLimit,
-            "serverOverloaded" | "internalServerError" | "flexUnavailable" => FailureKind::Overload,
+            "apiKeySpendLimitExceeded"
+            | "projectSpendLimitExceeded"
+            | "organizationSpendLimitExceeded" => FailureKind::Quota,
+            "serverOverloaded"
+            | "internalServerError"
+            | "flexUnavailable"
+            | "policyCapacityUnavailable" => FailureKind::Overload,
             _ => FailureKind::Other,
         },
         Some(Value::Object(named)) => {
             let status = named.values().find_map(|details| details["httpStatusCode"].as_u64());
-            status.map_or(FailureKind::Other, FailureKind::of_http_status)
+            // A connection that failed has no status.
+            let is_connection =
+                named.keys().any(|name| name.starts_with("http") || name.starts_with("response"));
+            let unanswered = if is_connection { FailureKind::Overload } else { FailureKind::Other };
+            status.map_or(unanswered, FailureKind::of_http_status)
         }
         _ => FailureKind::Other,
     }

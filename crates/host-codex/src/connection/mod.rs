@@ -23,11 +23,12 @@ use self::translator::{MUTED, Translator};
 use crate::{
     Codex,
     app_server::{
-        Client, Events, Options,
-        protocol::{StartTurn, SteerTurn, Thread},
+        Client, Events,
+        protocol::{Input, StartTurn, SteerTurn, Thread},
     },
-    lock,
+    files, lock,
     opening::{Opening, input},
+    schema,
 };
 
 const QUEUED_EVENTS: usize = 256;
@@ -36,27 +37,40 @@ struct CodexConnection {
     client: Client,
     opening: Opening,
     schema: Option<Value>,
-    thread: OnceLock<Thread>,
     shared: Arc<Shared>,
 }
 
 #[derive(Default)]
 struct Shared {
     translator: Mutex<Translator>,
+    thread: OnceLock<Thread>,
     /// A call, rather than the server, gave the translator something to say.
     stirred: Notify,
 }
 
 pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Error> {
     let opening = Opening::new(codex, &launch).await?;
-    let options = Options::new().cwd(launch.cwd).one_thread().keep_receipt().mute(MUTED);
-    let (client, events) = Client::spawn(codex, options).await?;
+    let (client, events) = Client::spawn(codex, opening.options().mute(MUTED)).await?;
     let shared = Arc::new(Shared::default());
     let (sender, receiver) = mpsc::channel(QUEUED_EVENTS);
     tokio::spawn(pump(events, shared.clone(), sender));
-    let (schema, thread) = (launch.settings.output_schema, OnceLock::new());
-    let connection = CodexConnection { client, opening, schema, thread, shared };
-    Ok(Started::new(Arc::new(connection), receiver))
+    let (schema, secrets) = (launch.settings.output_schema, opening.secrets());
+    let connection = CodexConnection { client, opening, schema, shared };
+    Ok(Started::new(Arc::new(connection), receiver).hiding(secrets))
+}
+
+impl Shared {
+    /// A request for approval does not say whether the command would leave the sandbox.
+    async fn look_up_sandbox(&self, event: &mut HostEvent) {
+        if let HostEvent::Review { request, subject, .. } = event
+            && subject.unsandboxed
+            && lock(&self.translator).reviews.may_stay_inside(request)
+            && let Some(rollout) = self.thread.get().and_then(|thread| thread.path.clone())
+            && let Some(call) = subject.call.clone()
+        {
+            subject.unsandboxed = !files::stays_in_sandbox(rollout, call).await;
+        }
+    }
 }
 
 async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<HostEvent>) {
@@ -68,7 +82,8 @@ async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<Hos
             () = shared.stirred.notified() => {}
         }
         lock(&shared.translator).advance(heard.drain(..), &mut ready);
-        for event in ready.drain(..) {
+        for mut event in ready.drain(..) {
+            shared.look_up_sandbox(&mut event).await;
             let last = matches!(event, HostEvent::Exited(_));
             if session.send(event).await.is_err() || last {
                 return;
@@ -79,7 +94,7 @@ async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<Hos
 
 impl CodexConnection {
     fn thread(&self) -> Result<&Thread, Error> {
-        self.thread.get().ok_or_else(|| Error::new(Code::NotRunning, "no thread is open"))
+        self.shared.thread.get().ok_or_else(|| Error::new(Code::NotRunning, "no thread is open"))
     }
 
     fn tell<T>(&self, news: impl FnOnce(&mut Translator) -> T) -> T {
@@ -97,17 +112,23 @@ impl Connection for CodexConnection {
 
     async fn open(&self) -> Result<Opened, Error> {
         self.client.handshake().await?;
-        let opened = self.opening.open(&self.client).await?;
-        let permissions = opened.permissions().into();
-        let thread = self.thread.get_or_init(|| opened.thread);
-        self.tell(|translator| translator.opened(&thread.id));
-        Ok(Opened::new(&thread.id, self.client.version(), permissions))
+        let (opened, confinement) = self.opening.open(&self.client).await?;
+        let reported = opened.permissions().into();
+        let thread = self.shared.thread.get_or_init(|| opened.thread);
+        self.tell(|translator| {
+            translator.reviews.permissions = confinement.permissions;
+            translator.opened(&thread.id);
+        });
+        let mut opened = Opened::new(&thread.id, self.client.version(), reported);
+        (opened.notices, opened.follows_approvals) =
+            (confinement.notices, self.opening.follows_approvals());
+        Ok(opened)
     }
 
     async fn send(&self, turn: TurnId, prompt: &Prompt) -> Result<(), Error> {
         let mut request = StartTurn::new(&self.thread()?.id, input(prompt).await?);
         request.client_user_message_id = Some(turn.to_string());
-        request.output_schema.clone_from(&self.schema);
+        schema::ask_for(self.schema.as_ref(), &mut request);
         self.tell(|translator| translator.sending(turn))?;
         let reply = self.client.request(request).await;
         let native = reply.as_ref().ok().map(|started| started.turn.id.as_str());
@@ -136,15 +157,31 @@ impl Connection for CodexConnection {
 
     async fn answer(&self, request: &str, decision: &Decision) -> Result<(), Error> {
         let stale = || Error::new(Code::StaleReview, "codex no longer waits for this decision");
-        let review = self.tell(|translator| translator.take_review(request)).ok_or_else(stale)?;
-        let reply = reviews::reply(review.request.ask(), decision);
+        let review = self.tell(|translator| translator.reviews.take(request)).ok_or_else(stale)?;
+        let Some(request) = review.request else {
+            if *decision == Decision::Cancel {
+                return self.interrupt(review.turn).await;
+            }
+            let native =
+                self.tell(|translator| translator.running(review.turn)).ok_or_else(stale)?;
+            let steer = SteerTurn::new(
+                &self.thread()?.id,
+                native,
+                vec![Input::text(reviews::as_steer(decision))],
+            );
+            return match self.client.request(steer).await {
+                Err(error) if error.code() == Code::NotRunning => Err(stale()),
+                sent => Ok(sent.map(drop)?),
+            };
+        };
+        let reply = reviews::reply(request.ask(), decision);
         if *decision == Decision::Cancel && !review.cancels_its_turn {
             // First, or the model would go on with the reply. The interrupt may withdraw the request.
             self.interrupt(review.turn).await?;
-            let _ = review.request.respond(reply).await;
+            let _ = request.respond(reply).await;
             return Ok(());
         }
-        Ok(review.request.respond(reply).await?)
+        Ok(request.respond(reply).await?)
     }
 
     async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error> {

@@ -3,7 +3,7 @@
 use collab_core::{Error, TurnId};
 use harness_session::host::Recorded;
 
-use super::turn::{outcome, unasked_id};
+use super::turn::{failed, outcome, unasked_id};
 use crate::{
     app_server::{
         Client,
@@ -58,7 +58,15 @@ async fn ending(thread: &Thread, turn: Turn) -> Recorded {
         Some(path) => files::turn_usage(path.clone(), turn.id.clone()).await.ok().flatten(),
         None => None,
     };
+    let has_answer = matches!(turn.items.last(), Some(Item::AgentMessage(_)));
     let mut outcome = outcome(turn, None);
+    // History does not keep what hooks did.
+    if outcome.is_completed() && !has_answer {
+        outcome = failed(
+            "the turn ended with no answer, as when a hook stops it".to_owned(),
+            outcome.text,
+        );
+    }
     outcome.usage = usage.unwrap_or_default();
     Recorded::Ended(Box::new(outcome))
 }

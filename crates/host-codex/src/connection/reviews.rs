@@ -9,9 +9,14 @@ use harness_session::{
 use serde_json::{Map, Value, json};
 
 use super::tools::{self, one_line};
-use crate::app_server::{
-    ServerRequest,
-    protocol::{Ask, CommandApproval, Elicitation, FileChange, Item, UserInputRequest},
+use crate::{
+    ApprovalPolicy, CodexPermissions, Sandbox,
+    app_server::{
+        ServerRequest,
+        protocol::{
+            Ask, CommandApproval, Elicitation, FileChange, Item, OpenQuestion, UserInputRequest,
+        },
+    },
 };
 
 const APPROVAL: [Choice; 4] =
@@ -23,7 +28,8 @@ const CHANGES_KEPT: usize = 64;
 /// A request that waits for its decision.
 pub(super) struct Pending {
     name: String,
-    pub(super) request: ServerRequest,
+    /// None for questions in a message, which are answered by a steer.
+    pub(super) request: Option<ServerRequest>,
     pub(super) turn: TurnId,
     /// Whether `turn` itself asks, rather than a sub-agent or an MCP server.
     pub(super) is_own: bool,
@@ -33,6 +39,7 @@ pub(super) struct Pending {
 
 #[derive(Default)]
 pub(super) struct Reviews {
+    pub(super) permissions: CodexPermissions,
     pending: Vec<Pending>,
     opened: u64,
     /// The request to approve a change has no diff. Its item, which comes first, has.
@@ -55,13 +62,62 @@ impl Reviews {
         turn: TurnId,
         is_own: bool,
     ) -> Option<HostEvent> {
-        let subject = Box::new(self.subject(request.ask())?);
+        let mut subject = self.subject(request.ask())?;
+        let acts =
+            matches!(request.ask(), Ask::Command(_) | Ask::FileChange(_) | Ask::Permissions(_));
+        subject.unsandboxed = acts && self.permissions.sandbox != Some(Sandbox::DangerFullAccess);
+        if subject.unsandboxed
+            && self.permissions.approval_policy == Some(ApprovalPolicy::Untrusted)
+        {
+            let warning = "Under the untrusted policy, if the sandbox denies this, Codex runs it a second time outside the sandbox.";
+            subject.detail = lines([subject.detail, Some(warning.to_owned())]);
+        }
+        Some(self.keep(Some(request), turn, is_own, subject))
+    }
+
+    /// The questions of a message.
+    pub(super) fn open_questions(
+        &mut self,
+        asked: &[OpenQuestion],
+        turn: TurnId,
+    ) -> Option<HostEvent> {
+        let mut subject =
+            Subject::new(ReviewKind::Question, one_line(&asked.first()?.title), QUESTION);
+        for OpenQuestion { title, options } in asked {
+            let mut question = Question::new(title, title);
+            question.options =
+                options.iter().flatten().map(|it| QuestionOption::new(it, "")).collect();
+            subject.questions.push(question);
+        }
+        Some(self.keep(None, turn, true, subject))
+    }
+
+    fn keep(
+        &mut self,
+        request: Option<ServerRequest>,
+        turn: TurnId,
+        is_own: bool,
+        subject: Subject,
+    ) -> HostEvent {
         let cancels_its_turn =
-            is_own && matches!(request.ask(), Ask::Command(_) | Ask::FileChange(_));
+            is_own && matches!(subject.kind, ReviewKind::Command | ReviewKind::FileChange);
         self.opened += 1;
         let name = self.opened.to_string();
         self.pending.push(Pending { name: name.clone(), request, turn, is_own, cancels_its_turn });
-        Some(HostEvent::Review { turn, request: name, subject })
+        HostEvent::Review { turn, request: name, subject: Box::new(subject) }
+    }
+
+    /// Whether only the model's own call can tell if this request is one to leave the sandbox. Codex
+    /// also asks about a command that looks dangerous, which then runs inside.
+    pub(super) fn may_stay_inside(&self, name: &str) -> bool {
+        let ask = self
+            .pending
+            .iter()
+            .find(|open| open.name == name)
+            .and_then(|open| open.request.as_ref());
+        self.permissions.approval_policy == Some(ApprovalPolicy::OnRequest)
+            && matches!(ask.map(ServerRequest::ask), Some(Ask::Command(asked))
+            if asked.network_approval_context.is_none() && asked.additional_permissions.is_none())
     }
 
     pub(super) fn take(&mut self, name: &str) -> Option<Pending> {
@@ -117,6 +173,7 @@ fn command(approval: &CommandApproval) -> Subject {
     let more = approval.additional_permissions.as_ref().map(|more| format!("Grant {more}"));
     subject.detail = lines([approval.reason.clone(), network, more]);
     subject.command.clone_from(&approval.command);
+    subject.cwd = approval.cwd.as_ref().map(Into::into);
     subject.input = Some(json!({"command": approval.command, "cwd": approval.cwd}));
     subject.call = Some(approval.item_id.clone());
     subject
@@ -161,6 +218,15 @@ fn elicitation(request: &Elicitation) -> Subject {
     subject.detail = lines([Some(message.clone()), url.clone()]);
     subject.input.clone_from(requested_schema);
     subject
+}
+
+/// A decision on the questions of a message, as the text of a steer.
+pub(super) fn as_steer(decision: &Decision) -> String {
+    match decision {
+        Decision::Answers(answers) => format!("Answers to your questions: {}", json!(answers)),
+        Decision::Decline(Some(reason)) => format!("Your questions get no answer. {reason}"),
+        _ => "Your questions get no answer.".to_owned(),
+    }
 }
 
 /// Any decision that the review did not offer declines.

@@ -63,7 +63,14 @@ pub(super) fn ended(item: Item) -> Activity {
     let result = match item {
         Item::Command(command) => {
             let ok = command.succeeded();
-            ToolResult::new(command.id, COMMAND, ok, command.aggregated_output.unwrap_or_default())
+            let mut result = ToolResult::new(
+                command.id,
+                COMMAND,
+                ok,
+                command.aggregated_output.unwrap_or_default(),
+            );
+            result.cut = omitted(&result.output).unwrap_or(0);
+            result
         }
         Item::FileChange(change) => {
             ToolResult::new(change.id, FILE_CHANGE, change.status == ItemStatus::Completed, "")
@@ -84,6 +91,13 @@ pub(super) fn ended(item: Item) -> Activity {
         _ => return Activity::Working,
     };
     Activity::ToolEnded(Box::new(result))
+}
+
+/// Codex keeps 1 MiB of an output, and says in its middle how much it left out.
+fn omitted(output: &str) -> Option<u64> {
+    let (before, _) =
+        output.get(output.floor_char_boundary(500_000)..)?.split_once(" bytes omitted ...")?;
+    before.rsplit_once("... ")?.1.parse().ok()
 }
 
 /// The start of a text's first line, with a mark if there is more.

@@ -10,7 +10,7 @@ use harness_session::{
 
 use super::{
     failure::{self, Limit},
-    reviews::{Pending, Reviews},
+    reviews::Reviews,
     turn::Turn,
 };
 use crate::app_server::{
@@ -32,14 +32,13 @@ pub(super) const MUTED: [&str; 11] = [
     "skills/changed",
     "remoteControl/status/changed",
 ];
-const SIGNS_OF_LIFE: [&str; 7] = [
+const SIGNS_OF_LIFE: [&str; 6] = [
     "turn/plan/updated",
     "item/plan/delta",
     "item/commandExecution/terminalInteraction",
     "item/fileChange/patchUpdated",
     "item/mcpToolCall/progress",
     "hook/started",
-    "hook/completed",
 ];
 /// A command can end, or ask for approval, this many turns after its own.
 const TURNS_KEPT: usize = 64;
@@ -53,7 +52,7 @@ pub(super) struct Translator {
     /// What waits until it is known whose thread or turn it is about.
     held: Vec<Event>,
     turns: VecDeque<Turn>,
-    reviews: Reviews,
+    pub(super) reviews: Reviews,
     total_tokens: Option<Tokens>,
     limit: Option<Limit>,
     out: Vec<HostEvent>,
@@ -109,10 +108,6 @@ impl Translator {
     /// Whether the steer's fate was still open.
     pub(super) fn forget_steer(&mut self, steer: TurnId) -> bool {
         self.turns.iter_mut().any(|turn| turn.take_steer(steer))
-    }
-
-    pub(super) fn take_review(&mut self, name: &str) -> Option<Pending> {
-        self.reviews.take(name)
     }
 
     fn receive(&mut self, event: Event) {
@@ -208,6 +203,12 @@ impl Translator {
                 let notice = Activity::Notice(Box::new(failure::retry(&event.error, self.limit)));
                 self.act(&event.thread_id, &event.turn_id, |_| Some(notice));
             }
+            Notification::HookCompleted(event) => {
+                let is_ours = self.is_ours(&event.thread_id);
+                let turn = self.turns.back_mut().filter(|turn| is_ours && !turn.ended);
+                let activity = turn.map_or(Activity::Working, |turn| turn.hook(event.run));
+                self.say_now(activity);
+            }
             Notification::RateLimits(event) => {
                 let before = mem::replace(&mut self.limit, Limit::of(&event.rate_limits));
                 if let Some(notice) = self.limit.and_then(|limit| limit.notice(before)) {
@@ -215,8 +216,9 @@ impl Translator {
                 }
             }
             Notification::RequestResolved(event) => {
-                let withdrawn =
-                    self.reviews.withdraw(|open| *open.request.id() == event.request_id);
+                let withdrawn = self.reviews.withdraw(|open| {
+                    open.request.as_ref().is_some_and(|it| *it.id() == event.request_id)
+                });
                 self.out.extend(withdrawn);
             }
             Notification::ThreadUnloaded(event) if self.is_ours(&event.thread_id) => {
@@ -276,6 +278,7 @@ impl Translator {
             Item::UserMessage(message) => {
                 let Some(turn) = self.turn(&thread_id, &turn_id) else { return };
                 let id = message.client_id.as_deref().map(str::parse);
+                turn.goes_on = false;
                 if !mem::replace(&mut turn.prompted, true) && turn.sent && id.is_none() {
                     let why = "codex does not keep the ids of prompts, so no turn could be \
                                recovered; upgrade it";
@@ -293,7 +296,18 @@ impl Translator {
             }
             item => {
                 self.reviews.note(&item, completed);
+                let turn = self
+                    .turn(&thread_id, &turn_id)
+                    .filter(|turn| completed && !turn.ended)
+                    .map(|turn| turn.id);
+                let review = match (&item, turn) {
+                    (Item::AgentMessage(message), Some(turn)) => self
+                        .reviews
+                        .open_questions(message.questions.as_deref().unwrap_or_default(), turn),
+                    _ => None,
+                };
                 self.act(&thread_id, &turn_id, |turn| turn.item(item, completed));
+                self.out.extend(review);
             }
         }
     }

@@ -3,13 +3,15 @@
 use std::mem;
 
 use collab_core::{Digest, TurnId};
-use harness_session::{Failure, FailureKind, Outcome, Usage, host::Activity};
+use harness_session::{Denial, Failure, FailureKind, Outcome, Usage, host::Activity};
 
 use super::{
     failure::{self, Limit},
     tools,
 };
-use crate::app_server::protocol::{self, Item, TokenUsage, Tokens, TurnStatus};
+use crate::app_server::protocol::{self, HookRun, Item, TokenUsage, Tokens, TurnStatus};
+
+const PARAGRAPH: &str = "\n\n";
 
 pub(super) struct Turn {
     pub(super) id: TurnId,
@@ -25,6 +27,12 @@ pub(super) struct Turn {
     /// The latest message, or as much of it as has come.
     text: String,
     text_is_whole: bool,
+    /// The messages before it that are part of the same answer.
+    earlier: String,
+    /// Whether a message that comes next would be more of the same answer.
+    pub(super) goes_on: bool,
+    /// How a hook has stopped the turn, unless the model has gone on since.
+    halted: Option<String>,
     model_answered: bool,
     usage: Usage,
 }
@@ -40,6 +48,9 @@ impl Turn {
             steers: Vec::new(),
             text: String::new(),
             text_is_whole: false,
+            earlier: String::new(),
+            goes_on: false,
+            halted: None,
             model_answered: false,
             usage: Usage::default(),
         }
@@ -64,12 +75,43 @@ impl Turn {
         Some(Activity::Text(delta))
     }
 
+    /// Codex calls a turn completed whatever its hooks have done to it.
+    pub(super) fn hook(&mut self, HookRun { event_name, status, entries }: HookRun) -> Activity {
+        let is_ours = !event_name.starts_with("subagent") && event_name != "interrupt";
+        if !is_ours || !matches!(status.as_str(), "blocked" | "stopped") {
+            return Activity::Working;
+        }
+        let said = entries.iter().filter(|entry| entry["kind"] != "context");
+        let reason = said.filter_map(|entry| entry["text"].as_str()).collect::<Vec<_>>().join("; ");
+        let (first, rest) = event_name.split_at(event_name.ceil_char_boundary(1));
+        let hook = format!("a {}{rest} hook", first.to_uppercase());
+        self.halted = Some(format!("{hook} {status} the turn: {reason}"));
+        match event_name.as_str() {
+            "preToolUse" | "permissionRequest" => Activity::Denied(Box::new(Denial::new(
+                None,
+                format!("a tool call that {hook} {status}"),
+                reason,
+            ))),
+            _ => Activity::Working,
+        }
+    }
+
     pub(super) fn item(&mut self, item: Item, completed: bool) -> Option<Activity> {
         self.model_answered = true;
+        let kind = if let Item::Other(other) = &item { other.kind.as_str() } else { "" };
+        if !completed && kind != "reasoning" {
+            self.halted.take_if(|_| kind != "hookPrompt");
+            match (mem::take(&mut self.goes_on), &item) {
+                (true, Item::AgentMessage(_)) => self.earlier.extend([&self.text, PARAGRAPH]),
+                (false, Item::AgentMessage(_)) => self.earlier.clear(),
+                _ => {}
+            }
+        }
         match item {
             Item::AgentMessage(_) if self.ended => None,
             Item::AgentMessage(message) if completed => {
                 self.text.clone_from(&message.text);
+                self.goes_on = message.is_answer();
                 self.text_is_whole = true;
                 // The model's service chooses item ids, and may use one again in another turn.
                 let id = format!("{}/{}", self.native, message.id);
@@ -108,6 +150,10 @@ impl Turn {
         if outcome.text.is_empty() || !(outcome.is_completed() || streamed.is_empty()) {
             outcome.text = streamed;
         }
+        outcome.text.insert_str(0, &mem::take(&mut self.earlier));
+        if let Some(halted) = self.halted.take().filter(|_| outcome.is_completed()) {
+            outcome = failed(halted, outcome.text);
+        }
         outcome.usage = self.usage;
         outcome
     }
@@ -129,10 +175,21 @@ pub(super) fn outcome(turn: protocol::Turn, limit: Option<Limit>) -> Outcome {
             Outcome::failed(Failure::new(FailureKind::Other, message))
         }
     };
-    let last_message = turn.items.into_iter().rev().find_map(|item| match item {
-        Item::AgentMessage(message) => Some(message.text),
-        _ => None,
-    });
-    outcome.text = last_message.unwrap_or_default();
+    let is_reasoning =
+        |item: &Item| matches!(item, Item::Other(other) if other.kind == "reasoning");
+    let newest_first = turn.items.into_iter().rev().filter(|item| !is_reasoning(item));
+    let messages =
+        newest_first.map(|item| if let Item::AgentMessage(it) = item { Some(it) } else { None });
+    let mut messages = messages.skip_while(Option::is_none).map_while(|message| message);
+    outcome.text = messages.next().map(|last| last.text).unwrap_or_default();
+    for earlier in messages.take_while(|message| message.is_answer()) {
+        outcome.text.insert_str(0, &(earlier.text + PARAGRAPH));
+    }
+    outcome
+}
+
+pub(super) fn failed(why: String, text: String) -> Outcome {
+    let mut outcome = Outcome::failed(Failure::new(FailureKind::Other, why));
+    outcome.text = text;
     outcome
 }

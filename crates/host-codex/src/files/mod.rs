@@ -82,6 +82,11 @@ pub(crate) async fn last_told(path: PathBuf, tag: &'static str) -> Result<Option
     unblock(move || rollout::last_told(&path, tag).map_err(about(&path))).await
 }
 
+/// Whether the rollout at `path` shows that the model did not ask to leave the sandbox in this call.
+pub(crate) async fn stays_in_sandbox(path: PathBuf, call: String) -> bool {
+    unblock(move || rollout::stays_in_sandbox(&path, &call)).await.unwrap_or(false)
+}
+
 fn locate(home: &Path, id: &str) -> io::Result<Option<(SystemTime, PathBuf)>> {
     let mut newest = None;
     each_rollout(home, &mut |found, path| {
@@ -96,7 +101,7 @@ async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, Error> {
     let done = tokio::task::spawn_blocking(work).await.map_err(io::Error::from).flatten();
-    done.map_err(|error| Error::new(Code::Io, format!("cannot read codex's files: {error}")))
+    done.map_err(|error| Error::caused(Code::Io, "cannot read codex's files", error))
 }
 
 fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {

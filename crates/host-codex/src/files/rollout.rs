@@ -80,3 +80,25 @@ pub(super) fn last_told(path: &Path, tag: &str) -> io::Result<Option<String>> {
     }
     Ok(None)
 }
+
+/// Only the latest calls can be waiting for approval.
+pub(super) fn stays_in_sandbox(path: &Path, call: &str) -> io::Result<bool> {
+    #[derive(Deserialize)]
+    struct Call {
+        call_id: String,
+        arguments: String,
+    }
+
+    let mut lines = Backwards::new(File::open(path)?, LONGEST_SETTINGS)?;
+    for _ in 0..256 {
+        let Some(line) = lines.next()? else { break };
+        if let Some(found) =
+            payload::<Call>(&line, &["response_item"]).filter(|it| it.call_id == call)
+        {
+            let arguments: Value = parse_line(found.arguments.as_bytes())?;
+            let wanted = &arguments["sandbox_permissions"];
+            return Ok(wanted.is_null() || wanted == "use_default");
+        }
+    }
+    Ok(false)
+}

@@ -26,7 +26,7 @@ pub use run::Run;
 
 use crate::{
     Codex,
-    app_server::{self, Client, Events, Options, TurnState, protocol::TurnStatus},
+    app_server::{self, Client, Events, TurnState, protocol::TurnStatus},
     codex::NAME,
     lock,
     opening::Opening,
@@ -34,7 +34,7 @@ use crate::{
 
 /// The [`Runner`] for attempts that a coordinator starts on Codex's app-server.
 ///
-/// Each attempt has its own server, [pinned](Client::pin) and with [one thread](Options::one_thread),
+/// Each attempt has its own server, [pinned](Client::pin) and with [one thread](app_server::Options::one_thread),
 /// so stopping it stops nothing else. The runner that opened an attempt sees it live. Any other, as
 /// after the coordinator's crash, can read its history and stop its processes, and never says that
 /// it is running. Dropping the runner's last clone, and its [`Run`]s, kills the servers.
@@ -82,17 +82,16 @@ impl AppServerRunner {
         if !tokio::fs::metadata(&cwd).await.is_ok_and(|found| found.is_dir()) {
             return Err(Error::new(Code::MissingDirectory, format!("{cwd:?} is not a directory")));
         }
-        let launch = Launch::new(cwd.clone(), Start::New, asked.clone());
+        let launch = Launch::new(cwd, Start::New, asked.clone());
         let opening = Opening::new(&self.codex, &launch).await?;
-        let options =
-            Options::new().cwd(cwd).one_thread().keep_receipt().scope(settings.get_proof());
+        let options = opening.options().scope(settings.get_proof());
         let (client, events) = Client::connect(&self.codex, options).await?;
         let thread = match opening.open(&client).await {
-            Ok(opened) => opened.thread.id,
+            Ok((opened, _)) => opened.thread.id,
             Err(error) => {
                 client.stop(Grace::none()).await;
                 client.tree().identity().discard_receipt();
-                return Err(error);
+                return Err(opening.secrets().hidden(error));
             }
         };
         client.pin();

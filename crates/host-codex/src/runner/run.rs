@@ -44,7 +44,7 @@ impl Run {
             return Err(Error::new(Code::Unsupported, message));
         }
         let mut request = StartTurn::new(&self.thread, input(&prompt).await?);
-        request.output_schema.clone_from(&self.schema);
+        crate::schema::ask_for(self.schema.as_ref(), &mut request);
         let turn = self.client.request(request).await?.turn.id;
         Ok(self.binding.with_run(turn))
     }

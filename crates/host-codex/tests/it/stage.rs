@@ -22,11 +22,11 @@ fn codex(puppet: &Puppet) -> Codex {
     Codex::new().binary(puppet.path()).env_clear().env("PATH", "/usr/bin:/bin")
 }
 
-/// What Codex reports for the default settings.
+/// What Codex reports for an agent that may edit its directory.
 pub(crate) fn opened() -> Value {
     json!({
         "thread": {"id": THREAD, "cwd": "/", "status": {"type": "idle"}},
-        "cwd": "/", "model": "m", "approvalPolicy": "untrusted", "approvalsReviewer": "user",
+        "cwd": "/", "model": "m", "approvalPolicy": "on-request", "approvalsReviewer": "user",
         "sandbox": {
             "type": "workspaceWrite", "writableRoots": [], "networkAccess": false,
             "excludeSlashTmp": false, "excludeTmpdirEnvVar": false,
@@ -74,7 +74,9 @@ pub(crate) fn accepted(request: &Value, turn: &str) -> Value {
 impl Stage {
     pub(crate) async fn start(settings: Settings) -> (Self, Link) {
         let puppet = Puppet::new();
-        let link = Link::start(&codex(&puppet), "/".into(), Start::New, settings).await;
+        let link =
+            Link::start(&codex(&puppet), "/".into(), Start::New, settings.edit_directory(true))
+                .await;
         (Self { run: puppet.started().await, _puppet: puppet }, link)
     }
 
@@ -89,6 +91,7 @@ impl Stage {
         let script = async {
             self.greet("0.177.3").await;
             self.expect("initialized").await;
+            self.answer("config/read", json!({"config": {}})).await;
             self.answer("thread/start", opened).await;
         };
         tokio::join!(link.connection.open(), script).0.map(drop)

@@ -77,6 +77,26 @@ received! {
         pub id: String,
         /// The text.
         pub text: String,
+        /// `commentary` for a remark along the way, if the model says.
+        pub phase: Option<String>,
+        /// What the agent asks without waiting for the answer, which is to come as a steer.
+        pub questions: Option<Vec<OpenQuestion>>,
+    }
+}
+
+impl AgentMessage {
+    pub(crate) fn is_answer(&self) -> bool {
+        self.phase.as_deref() != Some("commentary") && self.questions.is_none()
+    }
+}
+
+received! {
+    /// A question in a message.
+    pub struct OpenQuestion {
+        /// The question.
+        pub title: String,
+        /// The suggested answers.
+        pub options: Option<Vec<String>>,
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Notification {
     TokenUsage(Box<TokenUsageEvent>),
     /// `error`. It does not end the turn.
     Error(Box<ErrorEvent>),
+    /// `hook/completed`.
+    HookCompleted(Box<HookEvent>),
     /// `account/rateLimits/updated`.
     RateLimits(RateLimitsEvent),
     /// `serverRequest/resolved`: the server no longer waits for a reply.
@@ -47,6 +49,7 @@ impl Notification {
             }
             "item/commandExecution/outputDelta" => parse(params).map(Self::OutputDelta),
             "thread/tokenUsage/updated" => parse(params).map(Self::TokenUsage),
+            "hook/completed" => parse(params).map(Self::HookCompleted),
             "error" => parse(params).map(Self::Error),
             "account/rateLimits/updated" => parse(params).map(Self::RateLimits),
             "serverRequest/resolved" => parse(params).map(Self::RequestResolved),
@@ -150,5 +153,27 @@ received! {
     pub struct ResolvedEvent {
         /// The request.
         pub request_id: RequestId,
+    }
+}
+
+received! {
+    /// The end of one of the user's hooks.
+    pub struct HookEvent {
+        /// The thread.
+        pub thread_id: String,
+        /// What came of it.
+        pub run: HookRun,
+    }
+}
+
+received! {
+    /// One run of a hook.
+    pub struct HookRun {
+        /// When it ran, such as `userPromptSubmit` or `preToolUse`.
+        pub event_name: String,
+        /// `completed`, `failed`, `blocked` or `stopped`.
+        pub status: String,
+        /// What it said, each an object with a `kind` and a `text`.
+        pub entries: Vec<serde_json::Value>,
     }
 }

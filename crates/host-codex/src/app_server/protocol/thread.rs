@@ -23,6 +23,9 @@ pub struct ThreadSettings {
     /// What commands may touch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
+    /// The name of a permissions profile, in place of a sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permissions: Option<String>,
     /// When approval is asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_policy: Option<ApprovalPolicy>,
@@ -199,10 +202,16 @@ received! {
         approval_policy: Value,
         approvals_reviewer: Value,
         sandbox: Value,
+        #[serde(default)]
+        active_permission_profile: Value,
     }
 }
 
 impl OpenedThread {
+    pub(crate) fn profile(&self) -> Option<&str> {
+        self.active_permission_profile["id"].as_str()
+    }
+
     /// The permissions. One that has no typed form here is left out.
     pub fn permissions(&self) -> CodexPermissions {
         CodexPermissions::reported(&self.approval_policy, &self.approvals_reviewer, &self.sandbox)

@@ -55,7 +55,7 @@ request! {
     /// Starts a turn. On a thread that is running one, it steers that turn instead.
     pub struct StartTurn {
         thread_id: String,
-        input: Vec<Input>,
+        pub(crate) input: Vec<Input>,
         /// An id that comes back as [`UserMessage::client_id`](super::UserMessage::client_id). The
         /// same id twice runs twice.
         #[serde(skip_serializing_if = "Option::is_none")]
