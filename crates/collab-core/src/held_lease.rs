@@ -108,6 +108,10 @@ impl HeldLease {
             sleep(time / 50).await;
             holding = store.holding(name).await?;
         }
+        // To ask the store would be to take it, should a pause come just now.
+        if holding.as_ref().is_some_and(|holding| !holding.is_expired() && may_live(holding)) {
+            return Err(StoreError::LeaseHeld(name.clone()).into());
+        }
         let dead =
             holding.filter(|holding| Holder::of(holding).is_some_and(|holder| holder.is_dead()));
         let asked = Instant::now();

@@ -58,7 +58,9 @@ impl Process {
                     | Code::KeyTaken
                     | Code::KeyConflict
                     | Code::HostProtocol
-            ) || (error.code() == Code::LeaseLost && !world.is_harmed);
+            ) || (error.code() == Code::LeaseLost
+                && !world.is_harmed
+                && !world.ledger.is_idle());
             world
                 .require(!is_a_bug, format_args!("{what} failed with {:?}: {error}", error.code()));
         }
