@@ -10,6 +10,8 @@ pub mod plan;
 pub use collab_core::{
     Class, Code, Digest, Error, MessageId, ReviewId, SessionId, TurnId, store, task,
 };
+pub use collab_git as git;
+
 #[cfg(feature = "postgres")]
 pub use collab_store::Postgres;
 #[cfg(feature = "sqlite")]

@@ -134,6 +134,9 @@ pub(super) enum Command {
     /// Run a plan of subtasks for several agents, and look after it
     #[command(subcommand)]
     Task(super::task::TaskCommand),
+    /// Merge branches, check the result, and land those that pass
+    Land(super::land::LandArgs),
+
     /// Take the subtasks that plans in a shared store leave to other machines
     Node(super::node::NodeArgs),
     /// Read about conversations in a host's own files

@@ -45,6 +45,19 @@ pub(super) enum Line<'a> {
     Envelope(&'a task::Entry),
     /// The result that `task recover` found. No check has accepted it yet.
     Recovered { task: &'a task::TaskId, subtask: &'a task::SubtaskId, text: &'a str },
+    /// The target of `land` holds a branch.
+    Landed {
+        branch: &'a str,
+        /// The merge commit, or null if the target already held the branch.
+        commit: Option<&'a str>,
+    },
+    /// `land` has left a branch out.
+    Rejected {
+        branch: &'a str,
+        #[serde(flatten)]
+        outcome: &'a collab_git::Outcome,
+    },
+
     /// What a node has done.
     Node(&'a NodeEvent),
     /// What `verify` read. Each damaged stream has an `error` line of its own.

@@ -10,6 +10,8 @@ mod describe;
 mod doctor;
 mod follow;
 mod host_files;
+
+mod land;
 mod line;
 mod logging;
 mod node;
@@ -127,6 +129,8 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
             read::log(context, &session, after, follow).await
         }
         Command::Task(command) => task::dispatch(context, command).await,
+        Command::Land(args) => land::land(context, args).await,
+
         Command::Node(args) => node::serve(context, args).await,
         Command::Verify => read::verify(context).await,
         Command::Inspect { host, native_id, limit } => {

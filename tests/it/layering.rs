@@ -10,13 +10,14 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate of the workspace, and the others that it may depend on.
-const MAY_USE: [(&str, &[&str]); 9] = [
+const MAY_USE: [(&str, &[&str]); 10] = [
     ("proc-group", &[]),
     ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
     ("host-claude", &["proc-group", "collab-core", "harness-session"]),
     ("host-codex", &["proc-group", "collab-core", "harness-session"]),
     ("collab-store", &["proc-group", "collab-core"]),
+    ("collab-git", &["proc-group", "collab-core"]),
     ("collab-testkit", &["proc-group", "collab-core", "harness-session"]),
     (
         "harness-collab",
@@ -27,6 +28,7 @@ const MAY_USE: [(&str, &[&str]); 9] = [
             "host-claude",
             "host-codex",
             "collab-store",
+            "collab-git",
         ],
     ),
     ("xtask", &[]),

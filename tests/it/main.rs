@@ -8,6 +8,7 @@ mod damage;
 mod detached;
 mod formats;
 mod generated;
+mod land;
 mod layering;
 #[cfg(feature = "postgres")]
 mod machines;

@@ -9,13 +9,14 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 
 const FACADE: &str = "harness-collab";
-const LIBRARIES: [&str; 7] = [
+const LIBRARIES: [&str; 8] = [
     "proc-group",
     "collab-core",
     "harness-session",
     "host-claude",
     "host-codex",
     "collab-store",
+    "collab-git",
     "collab-testkit",
 ];
 const FEATURES: [&str; 6] = ["", "claude", "codex", "sqlite", "postgres", "cli"];

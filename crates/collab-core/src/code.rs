@@ -137,7 +137,19 @@ codes! {
     RunMismatch "run_mismatch" Invalid "The call names another run than the record.";
     DirectoryMismatch "directory_mismatch" Invalid "The call names another real directory than the record.";
 
-    // Stores
+    // Git
+    GitTooOld "git_too_old" NeedsInput "Git is missing, or older than 2.38.";
+    NotARepository "not_a_repository" Invalid "The folder is not in a checkout of a git repository.";
+    NoCommit "no_commit" Invalid "The repository has no commit to start from.";
+    NoIdentity "no_identity" Invalid "Git has no name and address to commit with.";
+    UnknownBranch "unknown_branch" Invalid "The branch or the remote does not exist, or cannot be made.";
+    GitFailed "git_failed" NeedsInput "A git command failed; the message has its output.";
+    SetupFailed "setup_failed" NeedsInput "A worktree's setup command failed; the message has its output.";
+    WorkUnsaved "work_unsaved" NeedsInput "A worktree has the only copy of something that git cannot save.";
+    LandingUnsettled "landing_unsettled" NeedsInput "A move of the target is unfinished; the next landing goes on with it.";
+
+
+// Stores
     StoreConflict "store_conflict" Invalid "Another writer committed first.";
     KeyTaken "key_taken" Invalid "The store already holds this key.";
     Removed "removed" Invalid "The stream was removed.";

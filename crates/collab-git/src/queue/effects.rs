@@ -1,0 +1,119 @@
+//! Merging and checking, as the machine asks for them. Neither changes anything that a user sees.
+
+use std::time::Duration;
+
+use collab_core::{Code, Error};
+
+use super::{
+    Change, Lander, Outcome, Shape,
+    machine::{Failure, Input, Key},
+};
+use crate::{Result, call::Call, files, repository::Point};
+
+const SIGNING_LIMIT: Duration = Duration::from_secs(60);
+
+impl Lander {
+    pub(super) async fn merge(&self, changes: &[(Key, Change)], whole: bool) -> Input {
+        self.chain(changes, whole).await.unwrap_or_else(|error| Input::CannotMerge {
+            keys: changes.iter().map(|(key, _)| key.clone()).collect(),
+            reason: format!("It cannot be merged: {error}"),
+        })
+    }
+
+    async fn chain(&self, changes: &[(Key, Change)], whole: bool) -> Result<Input> {
+        let git = self.repository.pinned(self.repository.objects()).await?;
+        let base = self.repository.point(self.target.tip().await?).await?;
+        let (mut tip, mut merges) = (base.clone(), Vec::new());
+        for (key, change) in changes {
+            let stuck =
+                |error| Err(Outcome::Stuck { reason: format!("It cannot be merged: {error}") });
+            let merge = match self.merged_tree(&git, &tip, change).await.unwrap_or_else(stuck) {
+                Ok(tree) => {
+                    tip = Point { commit: self.commit(&git, &tip, &tree, change).await?, tree };
+                    Ok(tip.clone())
+                }
+                Err(outcome) => Err(outcome),
+            };
+            merges.push((key.clone(), merge));
+        }
+        Ok(Input::Merged { turn: self.turn(), whole, base, merges })
+    }
+
+    /// The tree of `tip` with the change in it, or why there is none to land.
+    async fn merged_tree(
+        &self,
+        git: &Call,
+        tip: &Point,
+        change: &Change,
+    ) -> Result<std::result::Result<String, Outcome>> {
+        let repository = &self.repository;
+        let base = match &change.shape {
+            Shape::Merge => None,
+            Shape::Squash { base, unresolved } if unresolved.is_empty() => Some(base.as_str()),
+            Shape::Squash { unresolved, .. } => {
+                return Ok(Err(Outcome::Conflict { paths: unresolved.clone() }));
+            }
+        };
+        let merged = match repository.merge(git, tip, &change.commit, base).await {
+            Err(_) if base.is_none() && self.is_unrelated(tip, change).await? => {
+                let message = "it shares no history with the target; in a shallow clone, \
+                               `git fetch --unshallow` may find some";
+                return Err(Error::new(Code::GitFailed, message));
+            }
+            merged => merged?,
+        };
+        if let Some(paths) = merged.conflicts {
+            return Ok(Err(Outcome::Conflict { paths }));
+        }
+        if merged.tree == tip.tree
+            && (base.is_some() || repository.contains(&tip.commit, &change.commit).await?)
+        {
+            return Ok(Err(Outcome::Unchanged));
+        }
+        let protected = self.settings.protected_pathspecs();
+        if !protected.is_empty() {
+            let paths = repository.changed_among(&tip.tree, &merged.tree, &protected).await?;
+            if !paths.is_empty() {
+                return Ok(Err(Outcome::Protected { paths: files::names(paths) }));
+            }
+        }
+        let paths = repository.marked(&tip.tree, &merged.tree).await?;
+        Ok(if paths.is_empty() { Ok(merged.tree) } else { Err(Outcome::Conflict { paths }) })
+    }
+
+    async fn is_unrelated(&self, tip: &Point, change: &Change) -> Result<bool> {
+        let bases = self.repository.git().to("merge-base").args([&tip.commit, &change.commit]);
+        Ok(bases.answer().await?.is_none())
+    }
+
+    async fn commit(&self, git: &Call, tip: &Point, tree: &str, change: &Change) -> Result<String> {
+        let mut commit = git.to("commit-tree").args([tree, "-p", &tip.commit]);
+        if change.shape == Shape::Merge {
+            commit = commit.args(["-p", &change.commit]);
+        }
+        let commit = commit.input(change.message.as_bytes());
+        if !self.signs {
+            return commit.line().await;
+        }
+        let signed = commit.arg("-S").limit(SIGNING_LIMIT).line().await;
+        signed.map_err(|error| Error::caused(Code::GitFailed, "its commit cannot be signed", error))
+    }
+
+    pub(super) async fn check(&self, commit: &str) -> Result<Input> {
+        let mut checkout = self.pool.for_check().await?;
+        let checked = async {
+            checkout.reset(commit).await?;
+            checkout.set_up(&self.settings).await?;
+            checkout.run("The check", &self.settings.check, self.settings.limit()).await
+        };
+        let failure = match checked.await {
+            Ok(failed) => failed.map(Failure::Red),
+            // The change may well be what broke it.
+            Err(error) if error.code() == Code::SetupFailed => {
+                Some(Failure::Red(error.to_string()))
+            }
+            Err(error) => Some(Failure::Unchecked(format!("It cannot be checked: {error}"))),
+        };
+        Ok(Input::Checked { commit: commit.to_owned(), failure })
+    }
+}
