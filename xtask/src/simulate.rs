@@ -1,13 +1,12 @@
-//! `cargo xtask simulate`: the simulation of sessions, at length and in a release build.
+//! `cargo xtask simulate`: the simulations of sessions and of landing, at length and in a release build.
 
 use crate::Result;
 use crate::workspace::{cargo, step, target_dir};
 
-const LONG_RUN: &str =
-    "test --release --package harness-session --test sim -- --ignored --nocapture";
+const LONG_RUNS: [&str; 2] = ["--package harness-session --test sim", "--package collab-git --lib"];
 
 pub(crate) fn run(arguments: &[&str]) -> Result {
-    let mut command = cargo(&target_dir()?.join("hosts"), LONG_RUN);
+    let (hosts, mut variables) = (target_dir()?.join("hosts"), Vec::new());
     let mut arguments = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
     while let Some(argument) = arguments.next() {
         let variable = match argument {
@@ -20,7 +19,11 @@ pub(crate) fn run(arguments: &[&str]) -> Result {
             }
         };
         let number = arguments.next().filter(|text| text.parse::<u64>().is_ok());
-        command.env(variable, number.ok_or_else(|| format!("{argument} needs a whole number"))?);
+        variables
+            .push((variable, number.ok_or_else(|| format!("{argument} needs a whole number"))?));
     }
-    step(&mut command)
+    LONG_RUNS.into_iter().try_for_each(|tests| {
+        let words = format!("test --release {tests} -- --ignored --nocapture");
+        step(cargo(&hosts, &words).envs(variables.iter().copied()))
+    })
 }

@@ -6,7 +6,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use collab_core::{Code, Error, store::STORE_VARIABLES};
@@ -98,7 +98,7 @@ pub(crate) struct Call {
     limit: Duration,
     hooks: bool,
     scope: Scope,
-    own_locks: Vec<PathBuf>,
+    leftovers: Vec<PathBuf>,
 }
 
 /// How a guarded program ended.
@@ -121,7 +121,7 @@ impl Call {
             limit: DEFAULT_LIMIT,
             hooks: true,
             scope: Scope::best(),
-            own_locks: Vec::new(),
+            leftovers: Vec::new(),
         }
     }
 
@@ -193,8 +193,13 @@ impl Call {
     }
 
     /// Says that nobody else writes this file, so a lock on it was left by a killed git of ours.
-    pub(crate) fn own_lock(mut self, file: &Path) -> Self {
-        self.own_locks.push(file.with_added_extension("lock"));
+    pub(crate) fn own_lock(self, file: &Path) -> Self {
+        self.clearing(&file.with_added_extension("lock"))
+    }
+
+    /// Removes this path before each try.
+    pub(crate) fn clearing(mut self, path: &Path) -> Self {
+        self.leftovers.push(path.into());
         self
     }
 
@@ -247,9 +252,11 @@ impl Call {
         let limits = Limits::new(self.limit).max_bytes(MAX_STDOUT);
         let mut tries = 1..TRIES;
         loop {
-            self.remove_own_locks().await?;
+            self.remove_leftovers().await?;
+            let began = Instant::now();
             let captured =
                 command.capture_with_input(&self.input, limits).await.map_err(unstarted)?;
+            self.log(captured.exit(), began);
             if captured.truncated() {
                 return Err(Error::new(Code::GitFailed, "git printed more than 1 GiB"));
             } else if !was_killed(captured.exit()) || tries.next().is_none() {
@@ -281,7 +288,8 @@ impl Call {
         command.args(["-c", GATE]).arg(input).args(self.words()).max_line(MAX_LINE);
         let mut tries = 1..TRIES;
         loop {
-            self.remove_own_locks().await?;
+            self.remove_leftovers().await?;
+            let began = Instant::now();
             let tree = command.spawn().await.map_err(unstarted)?;
             guard.note(Some(tree.identity())).await?;
             let mut tail = VecDeque::new();
@@ -291,6 +299,8 @@ impl Call {
                 return Err(Error::new(Code::ProofInsufficient, message));
             }
             guard.note(None).await?;
+
+            self.log(exit, began);
             if !was_killed(exit) || tries.next().is_none() {
                 let output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
                 return Ok(Ended { exit, output });
@@ -298,9 +308,14 @@ impl Call {
         }
     }
 
-    async fn remove_own_locks(&self) -> Result {
-        for lock in &self.own_locks {
-            files::remove(lock).await?;
+    /// Gives only the first argument, since a script may hold secrets.
+    fn log(&self, exit: Option<Exit>, began: Instant) {
+        tracing::debug!(program = ?self.head[0], verb = ?self.args.first(), ?exit, time = ?began.elapsed());
+    }
+
+    async fn remove_leftovers(&self) -> Result {
+        for path in &self.leftovers {
+            files::remove(path).await?;
         }
         Ok(())
     }

@@ -10,6 +10,9 @@ use crate::{
 };
 
 const DEFAULT_MARKER_SIZE: usize = 7;
+/// Lists the files in which a line like a marker comes or goes.
+const SUSPECTS: &str =
+    "diff-tree -r -z -M --text --name-only --diff-filter=d -G^(<{7,}|>{7,})[[:space:]]";
 
 pub(crate) struct Merged {
     /// With conflict markers in its files, if there are conflicts.
@@ -49,14 +52,19 @@ impl Repository {
         }
     }
 
+    /// Whether [`marked`](Self::marked) may find something in any step of a chain of commits.
+    pub(crate) async fn may_be_marked(&self, chain: &[&str]) -> Result<bool> {
+        let steps: String =
+            chain.windows(2).map(|step| format!("{} {}\n", step[1], step[0])).collect();
+        Ok(!self.objects().to(SUSPECTS).arg("--stdin").input(steps).bytes().await?.is_empty())
+    }
+
     /// The files in which the step between two trees adds a line that opens or closes a conflict.
     ///
     /// As for git, a marker is as long as the attribute `conflict-marker-size` says. That is how a
     /// file can show markers on purpose.
     pub(crate) async fn marked(&self, from: &str, to: &str) -> Result<Vec<String>> {
-        let touching = "diff-tree -r -z -M --text --name-only --diff-filter=d";
-        let suspects =
-            self.objects().to(touching).args(["-G^(<{7,}|>{7,}) ", from, to]).list().await?;
+        let suspects = self.objects().to(SUSPECTS).args([from, to]).list().await?;
         let mut marked = Vec::new();
         for path in suspects {
             let attribute = self.git().to("check-attr -z conflict-marker-size --").arg(&path);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use collab_core::{Code, Digest, Error};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Result, work::ref_part};
 
 /// How work lands. It reads from a table whose keys are in kebab case.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,14 @@ impl Settings {
             protect: Vec::new(),
             remote: None,
             batch: default_batch(),
+        }
+    }
+
+    /// The name of the branch that this owner's work lands on.
+    pub fn branch(&self, owner: &str) -> String {
+        match &self.into {
+            Some(branch) => branch.trim().trim_start_matches("refs/heads/").to_owned(),
+            None => format!("collab/{}", ref_part(owner)),
         }
     }
 

@@ -12,40 +12,62 @@ use crate::{Result, call::Call, files, repository::Point};
 
 const SIGNING_LIMIT: Duration = Duration::from_secs(60);
 
+/// What a change gives to land, or why it gives nothing.
+type OrOutcome<T> = std::result::Result<T, Outcome>;
+
 impl Lander {
     pub(super) async fn merge(&self, changes: &[(Key, Change)], whole: bool) -> Input {
-        self.chain(changes, whole).await.unwrap_or_else(|error| Input::CannotMerge {
+        self.merge_all(changes, whole).await.unwrap_or_else(|error| Input::CannotMerge {
             keys: changes.iter().map(|(key, _)| key.clone()).collect(),
             reason: format!("It cannot be merged: {error}"),
         })
     }
 
-    async fn chain(&self, changes: &[(Key, Change)], whole: bool) -> Result<Input> {
-        let git = self.repository.pinned(self.repository.objects()).await?;
-        let base = self.repository.point(self.target.tip().await?).await?;
-        let (mut tip, mut merges) = (base.clone(), Vec::new());
-        for (key, change) in changes {
-            let stuck =
-                |error| Err(Outcome::Stuck { reason: format!("It cannot be merged: {error}") });
-            let merge = match self.merged_tree(&git, &tip, change).await.unwrap_or_else(stuck) {
-                Ok(tree) => {
-                    tip = Point { commit: self.commit(&git, &tip, &tree, change).await?, tree };
-                    Ok(tip.clone())
-                }
-                Err(outcome) => Err(outcome),
-            };
-            merges.push((key.clone(), merge));
+    async fn merge_all(&self, changes: &[(Key, Change)], whole: bool) -> Result<Input> {
+        let git = self.repository.pinned(self.repository.objects());
+        let (git, tip) = tokio::try_join!(git, self.target.tip())?;
+        let base = self.repository.point(tip).await?;
+        // Markers are rare, so one look at the whole chain saves a process for each change.
+        let mut merges = self.chain(&git, &base, changes, false).await?;
+        let points = [&base].into_iter().chain(merges.iter().flatten());
+        if self.repository.may_be_marked(&points.map(|it| &*it.commit).collect::<Vec<_>>()).await? {
+            merges = self.chain(&git, &base, changes, true).await?;
         }
+        let merges = changes.iter().map(|(key, _)| key.clone()).zip(merges).collect();
         Ok(Input::Merged { turn: self.turn(), whole, base, merges })
     }
 
-    /// The tree of `tip` with the change in it, or why there is none to land.
+    /// Makes a commit for each change that can have one, each on top of the last.
+    async fn chain(
+        &self,
+        git: &Call,
+        base: &Point,
+        changes: &[(Key, Change)],
+        look_for_markers: bool,
+    ) -> Result<Vec<OrOutcome<Point>>> {
+        let stuck = |error| Err(Outcome::Stuck { reason: format!("It cannot be merged: {error}") });
+        let (mut tip, mut merges) = (base.clone(), Vec::new());
+        for (_, change) in changes {
+            let tree = self.merged_tree(git, &tip, change, look_for_markers).await;
+            merges.push(match tree.unwrap_or_else(stuck) {
+                Ok(tree) => {
+                    tip = Point { commit: self.commit(git, &tip, &tree, change).await?, tree };
+                    Ok(tip.clone())
+                }
+                Err(outcome) => Err(outcome),
+            });
+        }
+        Ok(merges)
+    }
+
+    /// The tree of `tip` with the change in it.
     async fn merged_tree(
         &self,
         git: &Call,
         tip: &Point,
         change: &Change,
-    ) -> Result<std::result::Result<String, Outcome>> {
+        look_for_markers: bool,
+    ) -> Result<OrOutcome<String>> {
         let repository = &self.repository;
         let base = match &change.shape {
             Shape::Merge => None,
@@ -76,6 +98,9 @@ impl Lander {
             if !paths.is_empty() {
                 return Ok(Err(Outcome::Protected { paths: files::names(paths) }));
             }
+        }
+        if !look_for_markers {
+            return Ok(Ok(merged.tree));
         }
         let paths = repository.marked(&tip.tree, &merged.tree).await?;
         Ok(if paths.is_empty() { Ok(merged.tree) } else { Err(Outcome::Conflict { paths }) })

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use collab_core::{Code, Digest, Error};
 
-use crate::{Repository, Result, Settings, files, guard::Guard, queue::Moved, work::ref_part};
+use crate::{Repository, Result, Settings, files, guard::Guard, queue::Moved};
 
 #[derive(Debug)]
 pub(crate) struct Target {
@@ -33,10 +33,7 @@ impl Target {
         settings: &Settings,
         owner: &str,
     ) -> Result<Self> {
-        let branch = match &settings.into {
-            Some(branch) => branch.trim().trim_start_matches("refs/heads/").to_owned(),
-            None => format!("collab/{}", ref_part(owner)),
-        };
+        let branch = settings.branch(owner);
         let remote = settings.remote.as_ref().map(|remote| remote.trim().to_owned());
         let target = Self { repository: repository.clone(), branch, remote };
         let format = repository.git().to("check-ref-format").arg(target.reference());

@@ -21,7 +21,15 @@ impl Target {
         Err(Error::new(Code::UnknownBranch, message))
     }
 
+    /// It tries twice, since one dropped connection should not leave a batch of work stuck.
     pub(super) async fn fetch(&self, remote: &str) -> Result<Option<String>> {
+        match self.fetch_once(remote).await {
+            Err(_) => self.fetch_once(remote).await,
+            found => found,
+        }
+    }
+
+    async fn fetch_once(&self, remote: &str) -> Result<Option<String>> {
         let (git, reference) =
             (self.repository.pinned(self.repository.git()).await?, self.reference());
         let listed = git.to("ls-remote").args([remote, &reference]).line().await?;

@@ -107,8 +107,8 @@ impl Checkout {
         files::remove(&self.path).await?;
         // Two of these at once can fail.
         let guard = self.repository.guard("worktrees").await?;
-        files::remove(&self.git_dir).await?;
         let add = self.repository.git().to("worktree add --quiet --detach --no-checkout");
+        let add = add.clearing(&self.git_dir).clearing(&self.path);
         // While it is half made, the user's own git cannot list the worktrees.
         let add =
             add.config("core.sparseCheckout=false").arg(&self.path).arg(commit).outliving_us();

@@ -1,0 +1,167 @@
+//! A scratch project, landers that are started in it, and what must hold when the last has ended.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    os::unix::process::ExitStatusExt,
+    process::{Child, Stdio},
+    sync::Mutex,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use collab_git::Outcome;
+use collab_testkit::{HANG_GUARD, Sealed};
+
+const PROJECT: &str =
+    "git config --global user.name Tester; git config --global user.email tester@example.com
+    git config --global core.logAllRefUpdates true; git checkout -qB main; mkdir ~/bin
+    touch shared notes ~/passed; git add .; git commit -qm Mine; echo uncommitted >notes";
+
+static TALLY: Mutex<BTreeMap<&str, u64>> = Mutex::new(BTreeMap::new());
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    CheckedOut,
+    Branch,
+    Remote,
+}
+
+pub(crate) struct Trial {
+    pub sealed: Sealed,
+    target: Target,
+    names: &'static [&'static str],
+}
+
+pub(crate) fn count(what: &'static str) {
+    *TALLY.lock().unwrap().entry(what).or_default() += 1;
+}
+
+pub(crate) fn print_tally() {
+    TALLY.lock().unwrap().iter().for_each(|(what, times)| println!("{times:>6} {what}"));
+}
+
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < HANG_GUARD * 2, "gave up waiting until {what}");
+        sleep(Duration::from_millis(10));
+    }
+}
+
+impl Trial {
+    pub(crate) fn new(target: Target, names: &'static [&'static str]) -> Self {
+        let trial = Self { sealed: Sealed::new(), target, names };
+        trial.sh(PROJECT);
+        trial.sh(match target {
+            Target::CheckedOut => "true",
+            Target::Branch => "git checkout -qb side",
+            Target::Remote => "git clone -q --bare . ~/origin; git remote add origin ~/origin",
+        });
+        trial
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        let output = self.sealed.command("sh").args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+    }
+
+    /// Runs a script in the repository that has the target.
+    #[track_caller]
+    fn at_target(&self, script: &str) -> String {
+        self.sh(&format!(
+            "{}{script}",
+            if self.target == Target::Remote { "cd ~/origin; " } else { "" }
+        ))
+    }
+
+    pub(crate) fn start(&self) -> Child {
+        let mut command = self.sealed.command(env::current_exe().unwrap());
+        command.args(["--lander", if self.target == Target::Remote { "origin" } else { "-" }]);
+        let path = self.sealed.env().into_iter().find(|(name, _)| name == "PATH").unwrap().1;
+        command.env("PATH", format!("{}/bin:{path}", self.sealed.home().display()));
+        command.args(self.names).stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// Waits for a lander, and says whether it finished. One that was not killed may only stop for
+    /// a lock that nobody could prove to be its own, or for a kill on the remote's side.
+    pub(crate) fn reap(&self, mut lander: Child) -> bool {
+        wait_until("the lander ends", || lander.try_wait().unwrap().is_some());
+        let output = lander.wait_with_output().unwrap();
+        if output.status.success() || output.status.signal().is_some() {
+            return output.status.success();
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        self.wait_for_quiet();
+        let empty = "cd $(git rev-parse --git-dir); find HEAD.lock refs/heads -name '*.lock'";
+        if self.target == Target::Remote {
+            self.at_target(&format!("{empty} -delete 2>/dev/null || true"));
+            count("stops for a kill on the remote's side");
+        } else {
+            assert!(said.starts_with("stuck") && said.contains(".lock"), "{said}");
+            self.sh(&format!("{empty} -empty -delete 2>/dev/null || true"));
+            count("stops for an empty lock, which a person then removed");
+        }
+        false
+    }
+
+    pub(crate) fn wait_for_quiet(&self) {
+        wait_until("no process is left", || self.sealed.processes().is_empty());
+    }
+
+    /// The user commits to the target, after removing the lock that git complains of.
+    pub(crate) fn move_on(&self) {
+        self.wait_for_quiet();
+        self.at_target(match self.target {
+            Target::CheckedOut => "rm -f .git/index.lock; git commit -qm Mine --allow-empty --only || true",
+            _ => "git update-ref refs/heads/main $(git commit-tree -m Mine -p main main^{tree}) || true",
+        });
+    }
+
+    /// Lets a lander finish, and checks the promises.
+    pub(crate) fn finish(&self) {
+        assert!((0..=self.names.len()).any(|_| self.reap(self.start())), "it never finishes");
+        self.wait_for_quiet();
+
+        let passed = self.sh("cat ~/passed");
+        for tip in self.at_target("git log -g --format='%H %s' main").lines() {
+            let (commit, subject) = tip.split_once(' ').unwrap();
+            assert!(
+                ["Start", "Mine"].contains(&subject) || passed.contains(commit),
+                "{tip} was the tip, unchecked"
+            );
+        }
+        let (history, mut failed) = (self.at_target("git log --format='%H %s' main"), Vec::new());
+        for name in self.names {
+            let outcome = fs::read(self.sealed.home().join(format!("{name}.outcome"))).unwrap();
+            let holding: Vec<_> =
+                history.lines().filter(|line| line.ends_with(&format!(" {name}"))).collect();
+            match serde_json::from_slice(&outcome).unwrap() {
+                Outcome::Landed { commit } => {
+                    assert_eq!(holding, [format!("{commit} {name}")]);
+                    assert!(
+                        self.at_target(&format!("git show main:{name}")) == name.repeat(20_000)
+                    );
+                }
+                Outcome::Failed { .. } if holding.is_empty() => failed.push(*name),
+                outcome => panic!("{name}: {outcome:?}, and the history is\n{history}"),
+            }
+            assert!(
+                self.sh(&format!("git show $(cat ~/{name}.work):{name}")) == name.repeat(20_000)
+            );
+        }
+        if self.names.contains(&"bad") {
+            assert!(matches!(failed[..], ["bad", "left" | "right"]), "{failed:?}");
+        } else {
+            assert_eq!(failed, [""; 0]);
+        }
+        assert_eq!(self.at_target("git show main:shared"), "one two");
+        assert_eq!(self.sh("git status --short; cat notes"), " M notes\nuncommitted");
+        assert_eq!(
+            self.sh("git fsck --no-dangling; ls .git | grep -e lock -e collab- || true"),
+            ""
+        );
+    }
+}
