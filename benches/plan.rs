@@ -1,79 +1,157 @@
-//! What scheduling costs as a plan grows, on SQLite with synced commits.
+//! What the plan engine adds to its sessions, on the fake host and SQLite with synced commits.
 //!
-//! No agent runs. The subtasks are offered to nodes, and the benchmark closes each offer as soon as
-//! it is on the board. So the time is that of reading the plan, choosing, claiming and recording.
+//! Each case runs in a process of its own, with its workers and its node. The engine's cost is the
+//! plan's time less that of the same sessions run with no plan.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    env,
+    ffi::OsString,
+    fs,
+    process::Command,
+    time::{Duration, Instant},
+};
 
-use collab_core::task::Outcome;
+use async_trait::async_trait;
+use collab_testkit::FakeHost;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use harness_collab::{
-    Error, Sqlite, WorkerProgram,
-    plan::{Plan, PlanRunner, TaskState},
-    task::Task,
+    Error, Launcher, Session, SessionId, Sqlite, Worker,
+    plan::{Hosts, Node, Plan, PlanRunner, TaskState},
+    store::Commit,
+};
+use nix::{
+    sys::resource::{UsageWho, getrusage},
+    time::ClockId,
 };
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
-/// The keys of the subtask with this number.
-type Shape = fn(usize) -> String;
 
-const SIZES: [usize; 3] = [250, 500, 1000];
-const SHAPES: [(&str, Shape); 4] = [
-    ("independent", |n| format!("writes = 'file-{n}'")),
-    ("one chain", |n| if n == 0 { String::new() } else { format!("after = 's{}'", n - 1) }),
-    ("all claim one folder", |_| String::new()),
-    ("own file and one shared", |n| format!("writes = ['file-{n}', 'shared']")),
+/// Each case's kind and `parallel`. Subtasks of the last two kinds run one at a time.
+const CASES: [(&str, usize); 6] = [
+    ("here", 4),
+    ("here", 1000),
+    ("on a node", 4),
+    ("on a node", 1000),
+    ("one chain", 1),
+    ("one claim", 1000),
 ];
+
+#[derive(Clone)]
+struct InProcess(Worker);
+
+#[async_trait]
+impl Launcher for InProcess {
+    async fn run(
+        &self,
+        session: SessionId,
+        _: &[(OsString, OsString)],
+    ) -> std::result::Result<(), Error> {
+        let worker = self.0.clone();
+        tokio::spawn(async move { worker.serve(session).await }).await.unwrap_or(Ok(()))
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let [small, middle, large] = SIZES;
-    println!("\nScheduling a plan with `parallel = 4`, ms for each subtask\n");
-    println!("| plan | {small} subtasks | {middle} | {large} | {large} against {small} |");
-    println!("|---|---|---|---|---|");
-    for (name, shape) in SHAPES {
-        let mut each = [0.0; SIZES.len()];
-        for (time, size) in each.iter_mut().zip(SIZES) {
-            *time = schedule(size, shape).await?.as_secs_f64() * 1000.0 / size as f64;
+    let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [kind, size, parallel] = &arguments[..] {
+        return run(kind, size.parse()?, parallel.parse()?).await;
+    }
+    let large = arguments.first().map_or(Ok(10_000), |size| size.parse())?;
+    println!("\nThe engine's ms for each subtask, by the clock (and in processor time)\n");
+    println!(
+        "| plan | parallel | {} subtasks | {large} | ratio | sessions alone | peak MiB |",
+        large / 10
+    );
+    println!("|---|---|---|---|---|---|---|");
+    let mut bare = HashMap::new();
+    for (kind, parallel) in CASES {
+        let (at_once, mut costs) = (if kind.starts_with("one") { 1 } else { parallel }, Vec::new());
+        for size in [large / 10, large] {
+            if let Entry::Vacant(unmeasured) = bare.entry((size, at_once)) {
+                unmeasured.insert(measure("bare", size, at_once)?);
+            }
+            let ([wall, cpu, peak], [bare_wall, bare_cpu, _]) =
+                (measure(kind, size, parallel)?, bare[&(size, at_once)]);
+            costs.push((wall - bare_wall, cpu - bare_cpu, wall, bare_wall, peak));
         }
-        let [small, middle, large] = each;
-        println!("| {name} | {small:.2} | {middle:.2} | {large:.2} | {:.2} |", large / small);
+        let [(small, small_cpu, small_total, ..), (large, large_cpu, total, alone, peak)] =
+            costs[..]
+        else {
+            continue;
+        };
+        // A difference near zero would make any ratio noise, so this is of the whole times.
+        let ratio = total / small_total;
+        println!(
+            "| {kind} | {parallel} | {small:.2} ({small_cpu:.2}) | {large:.2} ({large_cpu:.2}) | {ratio:.2} | {alone:.2} | {peak:.0} |"
+        );
     }
     Ok(())
 }
 
-async fn schedule(size: usize, shape: Shape) -> Result<Duration> {
-    let folder = tempfile::tempdir()?;
-    let store = Sqlite::open(folder.path().join("collab.db")).await?;
-    let subtask = |n| {
-        format!(
-            "[[subtask]]\nid = 's{n}'\nhost = 'codex'\nprompt = 'Work.'\non = []\n{}\n",
-            shape(n)
-        )
-    };
-    let text =
-        format!("id = 'bench'\nparallel = 4\n{}", (0..size).map(subtask).collect::<String>());
-    let runner = PlanRunner::new(store, WorkerProgram::new("false"));
-
-    let started = Instant::now();
-    let plan = Plan::parse(&text, folder.path()).await?;
-    let run = runner.start(&plan).await?;
-    let task = run.task();
-    let (status, ()) = tokio::try_join!(run.finish(), close_offers(&task, size))?;
-    if status.state != TaskState::Completed {
-        return Err(format!("the task is {}", status.state).into());
-    }
-    Ok(started.elapsed())
+/// The ms of clock and of processor for each subtask, and the peak of memory in MiB.
+fn measure(kind: &str, size: usize, parallel: usize) -> Result<[f64; 3]> {
+    let output = Command::new(env::current_exe()?)
+        .args([kind, &size.to_string(), &parallel.to_string()])
+        .output()?;
+    serde_json::from_slice(&output.stdout)
+        .map_err(|_| String::from_utf8_lossy(&output.stderr).into())
 }
 
-async fn close_offers(task: &Task, mut left: usize) -> std::result::Result<(), Error> {
-    let mut seen = 0;
-    while left > 0 {
-        task.board().changed(seen).await?;
-        let openings = task.board().openings().await?;
-        for offer in &openings.attempts {
-            task.resolve(&offer.id, Outcome::Completed, "nothing ran").await?;
+async fn run(kind: &str, size: usize, parallel: usize) -> Result {
+    let folder = tempfile::tempdir()?;
+    let store = Sqlite::open(folder.path().join("collab.db")).await?;
+    let host = FakeHost::new().remembering(1);
+    let hosts = Hosts::new().with_host(host.clone());
+    let known = hosts.clone();
+    let workers = InProcess(Worker::new(store.clone(), move |profile| known.from_profile(profile)));
+    let started = Instant::now();
+    if kind == "bare" {
+        let session = async |_| {
+            let mut commit = Commit::new();
+            let builder = Session::builder(host.clone(), store.clone()).cwd(folder.path());
+            let id = builder.stage(&mut commit, "@@say done").await?;
+            commit.apply(&store).await?;
+            let session = Session::attach(store.clone(), id, workers.clone()).await?;
+            session.staged_turn().await?.outcome().await?;
+            session.wound_down().await.map(drop)
+        };
+        stream::iter(0..size).map(Ok).try_for_each_concurrent(parallel, session).await?;
+    } else {
+        let keys = |n: usize| match kind {
+            "one claim" => String::new(),
+            "one chain" if n > 0 => format!("after = 's{}'", n - 1),
+            "on a node" => format!("writes = 'file-{n}'\non = []"),
+            _ => format!("writes = 'file-{n}'"),
+        };
+        let subtask = |n| {
+            format!("[[subtask]]\nid = 's{n}'\nhost = 'fake'\nprompt = '@@say done'\n{}\n", keys(n))
+        };
+        let file = folder.path().join("plan.toml");
+        fs::write(
+            &file,
+            format!(
+                "id = 'bench'\nparallel = {parallel}\n{}",
+                (0..size).map(subtask).collect::<String>()
+            ),
+        )?;
+        let plan = Plan::load(file, &hosts).await?;
+        let runner = PlanRunner::with_hosts(store, workers, hosts);
+        if kind == "on a node" {
+            let node = Node::new(runner.clone(), parallel.try_into()?);
+            tokio::spawn(async move { node.serve(drop).await });
         }
-        (seen, left) = (openings.position, left - openings.attempts.len());
+        let status = runner.run(&plan).await?;
+        if status.state != TaskState::Completed {
+            let stopped = status.subtasks.iter().find_map(|subtask| subtask.reason.as_ref());
+            return Err(format!("the task is {}: {stopped:?}", status.state).into());
+        }
     }
+    let each = |time: Duration| time.as_secs_f64() * 1000.0 / size as f64;
+    let processor = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
+    let unit = if cfg!(target_os = "macos") { 1024.0 * 1024.0 } else { 1024.0 };
+    let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as f64 / unit;
+    println!("{:?}", [each(started.elapsed()), each(processor), peak]);
     Ok(())
 }

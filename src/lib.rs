@@ -4,6 +4,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod hosts;
+#[cfg(feature = "cli")]
 mod options;
 pub mod plan;
 
@@ -28,5 +29,5 @@ pub use harness_session::{
 pub use host_claude::{self as claude, Claude, PermissionMode};
 #[cfg(feature = "codex")]
 pub use host_codex::{self as codex, ApprovalPolicy, Codex, Sandbox};
-pub use hosts::host_from_profile;
+pub use hosts::{built_in_hosts, host_from_profile};
 pub use proc_group::{self as process, Scope, StopReport};

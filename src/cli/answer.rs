@@ -12,6 +12,8 @@ use super::{
 
 pub(super) async fn answer(context: &mut Context, args: AnswerArgs) -> Result<Exit, Error> {
     let session = context.stores.attach(&args.session).await?;
+    let (store, id) = context.stores.find(&args.session).await?;
+    super::task::runner(context, store)?.require_outsider_of(id).await?;
     let review = find(&session, &args.review).await?;
     let answered = session.answer(&review, decision(&args, &review.subject)?).await?;
     let words = || match (answered.duplicate, answered.delivered) {

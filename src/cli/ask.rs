@@ -35,6 +35,17 @@ impl Asker {
         Self { session, waiting: VecDeque::new(), answers: Map::new(), keyboard }
     }
 
+    /// Turns to another session, unless a review of this one is being asked.
+    pub(super) fn turn_to(&mut self, session: Session) {
+        if !self.is_asking() {
+            self.session = session;
+        }
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Asks about a review, or says how to answer it. One that is settled already is only mentioned.
     pub(super) async fn offer(
         &mut self,

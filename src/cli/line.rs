@@ -9,7 +9,7 @@ use proc_group::{Scope, StopReport};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::Serialize;
 
-use crate::plan::{NodeEvent, TaskStatus};
+use crate::plan::{Amended, NodeEvent, TaskStatus};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -41,6 +41,18 @@ pub(super) enum Line<'a> {
     Model(&'a Model),
     /// Where a plan's task stands.
     Task(&'a TaskStatus),
+    /// A plan that passed `task run --dry-run`. Each round comes after earlier ones only.
+    Plan { task: &'a task::TaskId, rounds: &'a [Vec<task::SubtaskId>] },
+    /// What `task run --amend` changed.
+    Amended {
+        task: &'a task::TaskId,
+        #[serde(flatten)]
+        amended: &'a Amended,
+    },
+    /// The file that `task new` wrote.
+    Written { path: &'a str },
+    /// A task is gone from the store.
+    TaskRemoved { task: &'a task::TaskId },
     /// An envelope in a task's record.
     Envelope(&'a task::Entry),
     /// The result that `task recover` found. No check has accepted it yet.

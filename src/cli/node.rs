@@ -57,12 +57,13 @@ pub(super) async fn serve(context: &mut Context, args: NodeArgs) -> Result<Exit,
 fn words(event: &NodeEvent) -> String {
     match event {
         NodeEvent::Ready => "ready".to_owned(),
-        NodeEvent::Attending { attempt, session: Some(session) } => {
+        NodeEvent::Attending { attempt, session: Some(session), .. } => {
             format!("{attempt} runs in session {session}")
         }
         NodeEvent::Attending { attempt, .. } => format!("{attempt} runs"),
-        NodeEvent::Done { attempt } => format!("{attempt} has ended"),
-        NodeEvent::Failed { attempt, error } => format!("cannot attend to {attempt}: {error}"),
-        NodeEvent::Away { error } => format!("trying again: {error}"),
+        NodeEvent::Done { attempt, .. } => format!("{attempt} has ended"),
+        NodeEvent::Failed { attempt, error, .. } => format!("cannot attend to {attempt}: {error}"),
+        NodeEvent::Away { error, .. } => format!("trying again: {error}"),
+        other => format!("{other:?}"),
     }
 }

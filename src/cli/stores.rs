@@ -81,13 +81,22 @@ impl Stores {
 
     /// This program as a worker. It starts in this directory, so a relative path means the same there.
     pub(super) fn launcher(&self) -> Result<WorkerProgram, Error> {
-        let program = env::current_exe().map_err(|error| {
-            Error::caused(Code::WorkerFailed, "cannot find this program", error)
-        })?;
-        Ok(WorkerProgram::new(program)
-            .arg("worker")
-            .env("COLLAB_STORE", self.address()?)
-            .env("COLLAB_LEASE", String::from(self.lease)))
+        let worker = WorkerProgram::new(program()?).arg("worker");
+        Ok(self
+            .variables()?
+            .into_iter()
+            .fold(worker, |worker, (name, value)| worker.env(name, value)))
+    }
+
+    /// This program, on the same store.
+    pub(super) fn this_program(&self) -> Result<proc_group::Command, Error> {
+        let mut command = proc_group::Command::new(program()?);
+        command.envs(self.variables()?);
+        Ok(command)
+    }
+
+    fn variables(&self) -> Result<[(&'static str, String); 2], Error> {
+        Ok([("COLLAB_STORE", self.address()?), ("COLLAB_LEASE", self.lease.into())])
     }
 
     /// Opens the store in which a session is to be found, and makes none.
@@ -112,4 +121,9 @@ impl Stores {
         let (store, id) = self.find(session).await?;
         Session::attach(store, id, self.launcher()?).await
     }
+}
+
+fn program() -> Result<path::PathBuf, Error> {
+    env::current_exe()
+        .map_err(|error| Error::caused(Code::WorkerFailed, "cannot find this program", error))
 }

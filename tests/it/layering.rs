@@ -10,7 +10,7 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate of the workspace, and the others that it may depend on.
-const MAY_USE: [(&str, &[&str]); 10] = [
+const MAY_USE: [(&str, &[&str]); 11] = [
     ("proc-group", &[]),
     ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
@@ -18,6 +18,7 @@ const MAY_USE: [(&str, &[&str]); 10] = [
     ("host-codex", &["proc-group", "collab-core", "harness-session"]),
     ("collab-store", &["proc-group", "collab-core"]),
     ("collab-git", &["proc-group", "collab-core"]),
+    ("collab-plan", &["proc-group", "collab-core", "harness-session"]),
     ("collab-testkit", &["proc-group", "collab-core", "harness-session"]),
     (
         "harness-collab",
@@ -29,6 +30,7 @@ const MAY_USE: [(&str, &[&str]); 10] = [
             "host-codex",
             "collab-store",
             "collab-git",
+            "collab-plan",
         ],
     ),
     ("xtask", &[]),
@@ -121,11 +123,12 @@ fn the_other_crates_link_no_database_and_no_clap() {
 }
 
 #[test]
-fn the_session_crate_names_no_vendor() {
+fn sessions_and_plans_name_no_vendor() {
     let mentions =
         |name: &str| vendor_mentions(&Path::new(ROOT).join("crates").join(name).join("src"));
     assert!(!mentions("host-codex").is_empty(), "the check must know a vendor");
     assert_eq!(mentions("harness-session"), Vec::<String>::new());
+    assert_eq!(mentions("collab-plan"), Vec::<String>::new());
 }
 
 /// `file:line` for each line under `path` that names a vendor.

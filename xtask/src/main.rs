@@ -21,8 +21,8 @@ usage: cargo xtask TASK
 
   test                     install the pinned hosts, then run every lint and test
   demo                     show both real hosts at work, with no account
-  simulate [--schedules N] [--seed S]
-                           crash simulated sessions, in N schedules (1000000) from seed S (0)
+  simulate [sessions|plans] [--schedules N] [--seed S]
+                           crash simulated sessions (1000000 schedules) and plans (100000), from seed 0
   bench [NAME [ARG...]]    run all benchmarks, or one
   kills [--random N] [--seed S]
                            SIGKILL real hosts and their owners at random times, 1,000 times

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 
 const FACADE: &str = "harness-collab";
-const LIBRARIES: [&str; 8] = [
+const LIBRARIES: [&str; 9] = [
     "proc-group",
     "collab-core",
     "harness-session",
@@ -17,6 +17,7 @@ const LIBRARIES: [&str; 8] = [
     "host-codex",
     "collab-store",
     "collab-git",
+    "collab-plan",
     "collab-testkit",
 ];
 const FEATURES: [&str; 6] = ["", "claude", "codex", "sqlite", "postgres", "cli"];

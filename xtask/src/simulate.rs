@@ -1,12 +1,21 @@
-//! `cargo xtask simulate`: the simulations of sessions and of landing, at length and in a release build.
+//! `cargo xtask simulate`: the simulations, at length and in a release build.
+
+use std::slice;
 
 use crate::Result;
 use crate::workspace::{cargo, step, target_dir};
 
-const LONG_RUNS: [&str; 2] = ["--package harness-session --test sim", "--package collab-git --lib"];
+const LONG_RUNS: [(&str, &str); 3] = [
+    ("sessions", "--package harness-session --test sim"),
+    ("plans", "--package collab-plan --lib"),
+    ("landing", "--package collab-git --lib"),
+];
 
 pub(crate) fn run(arguments: &[&str]) -> Result {
     let (hosts, mut variables) = (target_dir()?.join("hosts"), Vec::new());
+    let named = LONG_RUNS.iter().find(|(name, _)| arguments.first() == Some(name));
+    let (runs, arguments) =
+        named.map_or((&LONG_RUNS[..], arguments), |run| (slice::from_ref(run), &arguments[1..]));
     let mut arguments = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
     while let Some(argument) = arguments.next() {
         let variable = match argument {
@@ -22,7 +31,7 @@ pub(crate) fn run(arguments: &[&str]) -> Result {
         variables
             .push((variable, number.ok_or_else(|| format!("{argument} needs a whole number"))?));
     }
-    LONG_RUNS.into_iter().try_for_each(|tests| {
+    runs.iter().try_for_each(|(_, tests)| {
         let words = format!("test --release {tests} -- --ignored --nocapture");
         step(cargo(&hosts, &words).envs(variables.iter().copied()))
     })

@@ -1,6 +1,6 @@
 //! A task in words.
 
-use collab_core::task::{Body, Entry, Verdict};
+use collab_core::task::{Body, Entry, SubtaskId, TaskId, Verdict};
 use serde_json::json;
 
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
         describe::waiting_review,
         text::{brief, quoted},
     },
-    plan::{SubtaskState, SubtaskStatus, TaskState, TaskStatus},
+    plan::{Amended, ReasonCode, SubtaskState, SubtaskStatus, TaskState, TaskStatus, shell_word},
 };
 
 /// The table, and then all that waits for a person.
@@ -23,12 +23,57 @@ pub(super) fn status(status: &TaskStatus) -> String {
         lines.push(String::new());
         lines.extend(advice);
     }
-    if status.state == TaskState::Running && status.coordinator_pid.is_none() {
-        lines.push(
-            "\nit has no coordinator; `collab task run` with the same plan goes on".to_owned(),
-        );
-    }
+    lines.extend(status.reason.iter().map(|reason| format!("\n{}", reason.message)));
     lines.join("\n")
+}
+
+/// One line on a whole task.
+pub(super) fn summary(status: &TaskStatus) -> String {
+    let done =
+        status.subtasks.iter().filter(|subtask| subtask.state == SubtaskState::Completed).count();
+    let state = status.state.to_string().replace('_', " ");
+    let mut line =
+        format!("task {}: {state}, {done} of {} completed", status.task, status.subtasks.len());
+    if status.reason.is_some() && status.coordinator_pid.is_none() {
+        line += ", no coordinator";
+    }
+    line
+}
+
+pub(super) fn rounds(task: &TaskId, rounds: &[Vec<SubtaskId>]) -> String {
+    let lines =
+        rounds.iter().zip(1..).map(|(round, number)| format!("\n{number:>3}. {}", names(round)));
+    format!("task {task} would run in this order:{}", lines.collect::<String>())
+}
+
+pub(super) fn amended(Amended { added, changed, removed, left_alone, .. }: &Amended) -> String {
+    let kinds = [
+        ("added", added),
+        ("changed", changed),
+        ("removed", removed),
+        ("left alone, since running or completed", left_alone),
+    ];
+    let lines = kinds
+        .into_iter()
+        .filter(|(_, ids)| !ids.is_empty())
+        .map(|(what, ids)| format!("{what}: {}", names(ids)));
+    lines.reduce(|all, line| all + "\n" + &line).unwrap_or_else(|| "no subtask changed".to_owned())
+}
+
+fn names(ids: &[SubtaskId]) -> String {
+    ids.iter().map(SubtaskId::as_str).collect::<Vec<_>>().join(", ")
+}
+
+fn plain_state(subtask: &SubtaskStatus) -> String {
+    match subtask.state {
+        SubtaskState::Assigned => "offered",
+        SubtaskState::Accepted => "starting",
+        SubtaskState::Running if subtask.checking => "checking",
+        SubtaskState::NeedsInput => "asking",
+        SubtaskState::Failed | SubtaskState::Cancelled if subtask.ended.is_none() => "waiting",
+        state => return state.to_string(),
+    }
+    .to_owned()
 }
 
 /// One line an item. If not all subtasks fit, those that are under way come first.
@@ -49,17 +94,8 @@ pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
             .trim_end()
             .to_owned()
     };
-    let done =
-        status.subtasks.iter().filter(|subtask| subtask.state == SubtaskState::Completed).count();
-    let mut lines = vec![
-        format!(
-            "task {}: {}, {done} of {} completed",
-            status.task,
-            status.state,
-            status.subtasks.len()
-        ),
-        row(["SUBTASK", "HOST", "STATE", "ATTEMPT", "SESSION", ""]),
-    ];
+    let mut lines =
+        vec![summary(status), row(["SUBTASK", "HOST", "STATE", "ATTEMPT", "SESSION", ""])];
     lines.extend(shown.iter().map(|subtask| {
         let attempt =
             if subtask.attempt == 0 { String::new() } else { subtask.attempt.to_string() };
@@ -67,7 +103,7 @@ pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
         row([
             subtask.id.as_str(),
             &subtask.host,
-            &subtask.state.to_string(),
+            &plain_state(subtask),
             &attempt,
             &session,
             &gist(subtask),
@@ -80,7 +116,7 @@ pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
 }
 
 pub(super) fn change(subtask: &SubtaskStatus) -> String {
-    let mut parts = vec![format!("{}: {}", subtask.id, subtask.state)];
+    let mut parts = vec![format!("{}: {}", subtask.id, plain_state(subtask))];
     parts.extend((subtask.attempt > 1).then(|| format!("attempt {}", subtask.attempt)));
     parts.extend(subtask.session.map(|session| format!("session {session}")));
     parts.extend(Some(gist(subtask)).filter(|gist| !gist.is_empty()));
@@ -88,7 +124,8 @@ pub(super) fn change(subtask: &SubtaskStatus) -> String {
 }
 
 fn gist(subtask: &SubtaskStatus) -> String {
-    brief(subtask.note.as_deref().unwrap_or_default())
+    let denied = || Some(format!("was denied: {}", subtask.denied.first()?.summary));
+    brief(&subtask.note.clone().or_else(denied).unwrap_or_default())
 }
 
 /// What a person can do about a subtask.
@@ -101,7 +138,7 @@ pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String
             shell_word(id.as_str())
         )
     };
-    match (subtask.state, subtask.session) {
+    let mut lines = match (subtask.state, subtask.session) {
         (SubtaskState::NeedsInput, Some(session)) => subtask
             .reviews
             .iter()
@@ -113,18 +150,28 @@ pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String
             format!("  {} looks for its result", command("recover")),
             format!("  {} closes it on your word", command("resolve")),
         ],
-        (SubtaskState::Failed, _) if status.state == TaskState::Failed => {
+        (SubtaskState::Stuck, _) => vec![
+            format!("{id} is stuck; after a repair, running the plan tries again"),
+            quoted(note),
+        ],
+        (SubtaskState::Failed, _)
+            if status.state != TaskState::Running && subtask.ended.is_some() =>
+        {
             vec![format!("{id} failed; {} has it run again", command("retry")), quoted(note)]
         }
+        _ if subtask
+            .reason
+            .as_ref()
+            .is_some_and(|reason| reason.code == ReasonCode::ClaimAbandoned) =>
+        {
+            vec![format!("{id} {note}")]
+        }
         _ => Vec::new(),
-    }
-}
-
-/// Quotes an id, so that the command that names it can be pasted.
-fn shell_word(id: &str) -> String {
-    let is_plain =
-        id.chars().all(|character| character.is_alphanumeric() || "-_.:".contains(character));
-    if is_plain { id.to_owned() } else { format!("'{}'", id.replace('\'', r"'\''")) }
+    };
+    lines.extend(
+        subtask.denied.iter().map(|denial| format!("{id} was denied: {}", brief(&denial.summary))),
+    );
+    lines
 }
 
 pub(super) fn entry(Entry { position, envelope, verdict, .. }: &Entry) -> String {
@@ -136,7 +183,9 @@ pub(super) fn entry(Entry { position, envelope, verdict, .. }: &Entry) -> String
             .addressee()
             .map_or_else(|| "offered to nodes".to_owned(), |to| format!("to {to}")),
         Body::Ack(_) => format!("by {}", envelope.sender()),
-        Body::Ask(note) | Body::Block(note) | Body::Lost(note) => note.text.clone(),
+        Body::Ask(note) | Body::Block(note) | Body::Lost(note) | Body::Note(note) => {
+            note.text.clone()
+        }
         Body::Answer(answer) => word(json!(answer.decision)),
         Body::Status(status) => format!("{}: {}", word(json!(status.state)), status.note.text),
         Body::Report(report) => report.note.text.clone(),

@@ -1,7 +1,9 @@
 //! `collab task`.
 
 mod describe;
+mod new;
 mod run;
+mod show;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -17,11 +19,31 @@ use crate::plan::{PlanRunner, TaskStatus};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum TaskCommand {
+    /// Write a short plan to start from
+    New {
+        /// The file to write
+        #[arg(default_value = "plan.toml")]
+        file: PathBuf,
+    },
     /// Run a plan, or go on with it
-    Run {
-        /// The plan
-        #[arg(value_name = "PLAN.toml")]
-        plan: PathBuf,
+    Run(run::RunArgs),
+    /// Go on with a task, without its plan file
+    Resume {
+        /// The id in the plan
+        task: TaskId,
+        #[command(flatten)]
+        mode: run::Mode,
+    },
+    /// Follow a task until its coordinator ends, and exit as `run` would
+    Wait {
+        /// The id in the plan
+        task: TaskId,
+    },
+    /// List tasks, newest first
+    Ls {
+        /// How many to list [default: all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
     },
     /// Show where each subtask stands
     Status {
@@ -31,10 +53,15 @@ pub(super) enum TaskCommand {
         #[arg(long)]
         probe: bool,
     },
-    /// Stop a subtask's attempt with proof, and release its claims
-    Cancel(SubtaskArgs),
-    /// Have a subtask run again that failed, was cancelled or is unknown
-    Retry(SubtaskArgs),
+    /// Cancel a subtask or the whole task, and prove that its processes are gone
+    Cancel(SomeOrAll),
+    /// Have what failed, was cancelled, is stuck or is unknown run again
+    Retry(SomeOrAll),
+    /// Remove a task that has ended, with its sessions and evidence
+    Rm {
+        /// The id in the plan
+        task: TaskId,
+    },
     /// Fetch the result of a subtask's turn from its host's history
     Recover(SubtaskArgs),
     /// Give your word that an attempt's processes are gone, and release its claims
@@ -59,6 +86,14 @@ pub(super) enum TaskCommand {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct SomeOrAll {
+    /// The id in the plan
+    task: TaskId,
+    /// The subtask's id [default: all]
+    subtask: Option<SubtaskId>,
+}
+
+#[derive(Debug, Args)]
 pub(super) struct SubtaskArgs {
     /// The id in the plan
     task: TaskId,
@@ -78,25 +113,44 @@ pub(super) enum Resolution {
 
 pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Result<Exit, Error> {
     match command {
-        TaskCommand::Run { plan } => run::run(context, &plan).await,
+        TaskCommand::New { file } => new::write(context, &file).await,
+        TaskCommand::Run(args) => run::run(context, args).await,
+        TaskCommand::Resume { task, mode } => {
+            run::resume(context, store_of(context, &task).await?, &task, mode).await
+        }
+        TaskCommand::Wait { task } => {
+            run::wait(context, store_of(context, &task).await?, &task).await
+        }
+        TaskCommand::Ls { limit } => list(context, limit.unwrap_or(usize::MAX)).await,
+        TaskCommand::Rm { task } => {
+            existing(context, &task).await?.remove(&task).await?;
+            let words = || format!("removed task {task}");
+            context
+                .console
+                .result(Line::TaskRemoved { task: &task }, words)
+                .await
+                .map(|()| Exit::Done)
+        }
         TaskCommand::Status { task, probe } => {
             let plans = existing(context, &task).await?;
             let status =
                 if probe { plans.probe(&task).await? } else { plans.status(&task).await? };
             print(context, &status).await
         }
-        TaskCommand::Cancel(SubtaskArgs { task, subtask }) => {
+        TaskCommand::Cancel(SomeOrAll { task, subtask }) => {
             let plans = existing(context, &task).await?;
-            let cancellation = plans.cancel(&task, &subtask).await?;
-            if cancellation.is_some_and(|cancellation| cancellation.result.is_some()) {
-                let warning = "the turn completed before it could be interrupted; its result is kept as evidence";
-                context.console.warning(warning).await?;
+            match subtask {
+                Some(subtask) => plans.cancel(&task, &subtask).await?,
+                None => plans.cancel_all(&task).await?,
             }
             print(context, &plans.status(&task).await?).await
         }
-        TaskCommand::Retry(SubtaskArgs { task, subtask }) => {
+        TaskCommand::Retry(SomeOrAll { task, subtask }) => {
             let plans = existing(context, &task).await?;
-            plans.retry(&task, &subtask).await?;
+            match subtask {
+                Some(subtask) => plans.retry(&task, &subtask).await?,
+                None => plans.retry_all(&task).await?,
+            }
             print(context, &plans.status(&task).await?).await
         }
         TaskCommand::Recover(SubtaskArgs { task, subtask }) => {
@@ -133,6 +187,28 @@ async fn store_of(context: &Context, task: &TaskId) -> Result<Arc<dyn Store>, Er
 async fn print(context: &mut Context, status: &TaskStatus) -> Result<Exit, Error> {
     context.console.result(Line::Task(status), || describe::status(status)).await?;
     Ok(Exit::Done)
+}
+
+async fn list(context: &mut Context, limit: usize) -> Result<Exit, Error> {
+    let Some(store) = context.stores.for_reading().await? else { return Ok(Exit::Done) };
+    let (plans, mut exit) = (runner(context, store)?, Exit::Done);
+    for task in plans.tasks(limit).await? {
+        match plans.status(&task).await {
+            Ok(status) => {
+                context.console.result(Line::Task(&status), || describe::summary(&status)).await?
+            }
+            Err(error) if error.code() == Code::Removed => {}
+            // It is the task of another program.
+            Err(error) if error.code() == Code::Unsupported => {
+                context.console.warning(error.message()).await?
+            }
+            Err(error) => {
+                context.console.error(&error).await?;
+                exit = Exit::from(&error);
+            }
+        }
+    }
+    Ok(exit)
 }
 
 async fn recover(context: &mut Context, task: &TaskId, subtask: &SubtaskId) -> Result<Exit, Error> {

@@ -1,196 +1,252 @@
-//! `collab task run`: coordinating a plan, and showing how it goes.
+//! `collab task run`, `resume` and `wait`.
 
-use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
+use std::{path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
+use clap::Args;
 use collab_core::{
-    Code, Error, ReviewId, SessionId,
-    task::{Body, Log, Task},
+    Code, Error,
+    store::{Memory, Store},
+    task::{Task, TaskId},
 };
-use harness_session::{Catalog, Event};
-use serde::Deserialize;
 use tokio::{
+    signal::unix::{SignalKind, signal},
     sync::watch,
-    time::{Instant, sleep},
+    time::sleep,
 };
 
-use super::describe;
+use super::{describe, runner, show};
 use crate::{
-    cli::{Context, Exit, console::Console, describe::waiting_review, line::Line},
-    plan::{Plan, PlanRunner, SubtaskState, TaskState, TaskStatus},
+    cli::{Context, Exit, line::Line},
+    plan::{PlanRunner, Run, SubtaskState, TaskState, TaskStatus, shell_word},
 };
 
-const REFRESH: Duration = Duration::from_millis(250);
-/// A table that is taller than the terminal could not be drawn over.
-const LIVE_ROWS: usize = 18;
+const POLL: Duration = Duration::from_millis(100);
 
-pub(super) async fn run(context: &mut Context, file: &Path) -> Result<Exit, Error> {
-    // A bad plan makes no store.
-    let plan = match context.stores.existing().await? {
-        Some(store) => super::runner(context, store)?.load(file).await?,
-        None => Plan::load(file).await?,
-    };
-    let store = context.stores.open().await?;
-    let plans = super::runner(context, Arc::clone(&store))?;
-    if proc_group::inside_tree() {
-        let warning = "this runs inside another session's process tree; the agents that it starts end when that tree does";
-        context.console.warning(warning).await?;
+#[derive(Debug, Args)]
+pub(in crate::cli) struct RunArgs {
+    /// The plan
+    #[arg(value_name = "PLAN.toml")]
+    plan: PathBuf,
+    /// Check the plan and print its order; store and start nothing
+    #[arg(long, conflicts_with_all = ["detach", "cancel_on_exit"])]
+    dry_run: bool,
+    /// Run it as the task with this id, instead of the one in the file
+    #[arg(long)]
+    id: Option<TaskId>,
+    /// Apply a changed plan to its task
+    #[arg(long)]
+    amend: bool,
+    #[command(flatten)]
+    mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub(in crate::cli) struct Mode {
+    /// Coordinate in the background; `collab task wait` follows it
+    #[arg(long)]
+    detach: bool,
+    /// Cancel the task on SIGINT or SIGTERM, instead of leaving its agents running
+    #[arg(long, conflicts_with = "detach")]
+    cancel_on_exit: bool,
+}
+
+pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Error> {
+    // Neither a bad plan nor a dry run makes a store.
+    let found = context.stores.existing().await?.unwrap_or_else(|| Arc::new(Memory::new()));
+    let plans = runner(context, found)?;
+    let plan = plans.load_as(&args.plan, args.id).await?;
+    let task = plan.id().clone();
+    if args.dry_run {
+        match plans.check(&plan).await {
+            Err(error) if !(args.amend && error.code() == Code::TaskExists) => return Err(error),
+            _ => {}
+        }
+        let rounds = plan.rounds();
+        let line = Line::Plan { task: &task, rounds: &rounds };
+        return context
+            .console
+            .result(line, || describe::rounds(&task, &rounds))
+            .await
+            .map(|()| Exit::Done);
     }
-    let run = plans.start(&plan).await?;
-    let (task, (report_end, ended)) = (run.task(), watch::channel(false));
-    let log = task.log(task.position().await?);
-    let finish = async {
-        match run.finish().await {
-            // Nothing more can be shown either.
-            Err(error) if matches!(error.code(), Code::LeaseLost | Code::StoreUnavailable) => {
-                Err(error)
-            }
-            finished => {
-                report_end.send_replace(true);
-                Ok(finished)
-            }
-        }
+
+    let store = context.stores.open().await?;
+    let plans = runner(context, Arc::clone(&store))?;
+    if args.amend {
+        let amended = plans.amend(&plan).await?;
+        let line = Line::Amended { task: &task, amended: &amended };
+        context.console.result(line, || describe::amended(&amended)).await?;
+    }
+    let started = match args.mode.detach {
+        true => detach(context, &plans, &task, plans.submit(&plan)).await.map(|()| None),
+        false => plans.start(&plan).await.map(Some),
     };
-    let show = async {
-        if context.console.is_json() {
-            relay(&mut context.console, log, Catalog::new(store), ended).await
-        } else {
-            Screen::default().follow(&mut context.console, &plans, &task, ended).await
+    drop(plan);
+    match started {
+        Ok(Some(run)) => coordinate(context, store, run, args.mode).await,
+        Ok(None) => left_running(context, &plans, &task).await,
+        // The live coordinator takes the amendment in.
+        Err(error) if args.amend && error.code() == Code::LeaseHeld => {
+            left_running(context, &plans, &task).await
         }
-    };
-    let finished = tokio::select! {
-        both = async { tokio::try_join!(finish, show) } => both?.0,
-        Ok(()) = tokio::signal::ctrl_c() => {
-            let warning = "the agents go on; run the plan again to follow them, or stop each with `collab task cancel`";
-            return context.console.warning(warning).await.map(|()| Exit::Abandoned);
-        }
-    };
-    match finished {
-        Ok(status) => conclude(context, &status).await,
-        Err(error) => super::print(context, &plans.status(plan.id()).await?).await.and(Err(error)),
+        Err(error) => Err(error),
     }
 }
 
+pub(super) async fn resume(
+    context: &mut Context,
+    store: Arc<dyn Store>,
+    task: &TaskId,
+    mode: Mode,
+) -> Result<Exit, Error> {
+    let plans = runner(context, Arc::clone(&store))?;
+    if mode.detach {
+        detach(context, &plans, task, async { Ok(()) }).await?;
+        return left_running(context, &plans, task).await;
+    }
+    coordinate(context, store, plans.resume(task).await?, mode).await
+}
+
+/// Starts `task resume` as a process of its own, and returns once that has taken the task over.
+async fn detach(
+    context: &mut Context,
+    plans: &PlanRunner,
+    task: &TaskId,
+    submitted: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    submitted.await?;
+    warn_if_nested(context).await?;
+    let mut watch = plans.watch(task).await?;
+    let before = watch.status().await?;
+    if let Some(pid) = before.coordinator_pid {
+        return Err(Error::new(
+            Code::LeaseHeld,
+            format!("task {task} already has a coordinator (process {pid})"),
+        ));
+    }
+    let mut command = context.stores.this_program()?;
+    let coordinator =
+        command.args(["--json", "task", "resume", "--", task.as_str()]).spawn_detached();
+    let coordinator = coordinator.map_err(|error| {
+        Error::caused(Code::WorkerFailed, "the coordinator did not start", error)
+    })?;
+    loop {
+        let exit = tokio::time::timeout(POLL, coordinator.exited()).await;
+        if watch.status().await?.owner_epoch > before.owner_epoch {
+            return Ok(());
+        }
+        if let Ok(exit) = exit {
+            let message =
+                format!("the coordinator ended with {exit}; run without --detach to see why");
+            return Err(Error::new(Code::WorkerFailed, message));
+        }
+    }
+}
+
+async fn left_running(
+    context: &mut Context,
+    plans: &PlanRunner,
+    task: &TaskId,
+) -> Result<Exit, Error> {
+    context
+        .console
+        .note(&format!("`collab task wait {}` follows it", shell_word(task.as_str())))
+        .await?;
+    super::print(context, &plans.status(task).await?).await
+}
+
+async fn warn_if_nested(context: &mut Context) -> Result<(), Error> {
+    if !proc_group::inside_tree() {
+        return Ok(());
+    }
+    let warning = "this runs inside another session's process tree; the agents that it starts end when that tree does";
+    context.console.warning(warning).await
+}
+
+async fn coordinate(
+    context: &mut Context,
+    store: Arc<dyn Store>,
+    run: Run,
+    mode: Mode,
+) -> Result<Exit, Error> {
+    warn_if_nested(context).await?;
+    let (plans, task) = (runner(context, Arc::clone(&store))?, run.task());
+    let listen = |kind| {
+        signal(kind).map_err(|error| Error::caused(Code::Io, "cannot listen for signals", error))
+    };
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = mode.cancel_on_exit.then(|| listen(SignalKind::terminate())).transpose()?;
+    let after = run.position();
+    let signalled = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            Some(Some(())) = async { Some(terminate.as_mut()?.recv().await) } => {}
+        }
+        if mode.cancel_on_exit {
+            plans.cancel_all(task.id()).await?;
+            // The coordinator now comes to its end, unless a second Ctrl-C is quicker.
+            interrupt.recv().await;
+        }
+        Ok::<_, Error>(())
+    };
+    let status = tokio::select! {
+        status = followed(context, store, &task, after, run.finish()) => status?,
+        signalled = signalled => {
+            signalled?;
+            let id = shell_word(task.id().as_str());
+            let warning = format!("the agents go on; run the plan again to follow them, or stop them with `collab task cancel {id}`");
+            return context.console.warning(&warning).await.map(|()| Exit::Abandoned);
+        }
+    };
+    conclude(context, &status).await
+}
+
+pub(super) async fn wait(
+    context: &mut Context,
+    store: Arc<dyn Store>,
+    id: &TaskId,
+) -> Result<Exit, Error> {
+    let plans = runner(context, Arc::clone(&store))?;
+    let task = Task::open(Arc::clone(&store), id.clone()).await?;
+    let unattended = async {
+        while plans.coordinator(id).await?.is_some() {
+            sleep(POLL).await;
+        }
+        plans.status(id).await
+    };
+    let status = followed(context, store, &task, task.position().await?, unattended).await?;
+    conclude(context, &status).await
+}
+
+/// Shows the task from a position on, until `end` has come.
+async fn followed(
+    context: &mut Context,
+    store: Arc<dyn Store>,
+    task: &Task,
+    after: u64,
+    end: impl Future<Output = Result<TaskStatus, Error>>,
+) -> Result<TaskStatus, Error> {
+    let (report_end, ended) = watch::channel(false);
+    let end = pin!(async { end.await.inspect(|_| _ = report_end.send_replace(true)) });
+    Ok(tokio::try_join!(end, show::follow(context, store, task, after, ended))?.0)
+}
+
 async fn conclude(context: &mut Context, status: &TaskStatus) -> Result<Exit, Error> {
-    if context.console.is_json() {
-        for subtask in
-            status.subtasks.iter().filter(|subtask| subtask.state == SubtaskState::Unknown)
-        {
+    let needs_person = |state| matches!(state, SubtaskState::Unknown | SubtaskState::Stuck);
+    for subtask in status.subtasks.iter().filter(|subtask| needs_person(subtask.state)) {
+        if context.console.is_json() {
             context.console.warning(&describe::advice(status, subtask).join("\n")).await?;
         }
+    }
+    if let Some(ended) = status.ended.filter(|_| status.replayed) {
+        let words =
+            format!("nothing ran: this task ended at {ended:.0}; --id runs the plan as a new task");
+        context.console.warning(&words).await?;
     }
     super::print(context, status).await?;
     Ok(match status.state {
         TaskState::Completed => Exit::Done,
         TaskState::Failed | TaskState::Cancelled => Exit::Failed,
-        TaskState::Running | TaskState::NeedsInput => Exit::Unproven,
+        _ => Exit::Unproven,
     })
-}
-
-/// For programs: each new envelope, and with an `ASK` or a `BLOCK` the review that it stands for.
-async fn relay(
-    console: &mut Console,
-    mut log: Log,
-    catalog: Catalog,
-    mut ended: watch::Receiver<bool>,
-) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Place {
-        session: SessionId,
-        seq: u64,
-    }
-    loop {
-        let entries = if *ended.borrow() {
-            log.next_page().await?
-        } else {
-            tokio::select! {
-                entries = log.follow() => entries?,
-                _ = ended.changed() => continue,
-            }
-        };
-        if entries.is_empty() {
-            return Ok(());
-        }
-        for entry in &entries {
-            console.json(&Line::Envelope(entry)).await?;
-            if let Body::Ask(note) | Body::Block(note) = entry.envelope.body()
-                && let Ok(Place { session, seq }) = Place::deserialize(&note.data)
-                // A session that cannot be read shows in the task's status, and must not end the run.
-                && let Ok(Some(review)) = catalog.events(session, seq.saturating_sub(1)).next().await
-                && matches!(review.event, Event::ReviewRequested(_))
-            {
-                console.json(&review).await?;
-            }
-        }
-    }
-}
-
-/// For people: a table that is drawn over itself on a terminal, and else a line for each change.
-#[derive(Default)]
-struct Screen {
-    shown: Option<TaskStatus>,
-    reviews: HashSet<ReviewId>,
-    drawn_rows: usize,
-}
-
-impl Screen {
-    async fn follow(
-        mut self,
-        console: &mut Console,
-        plans: &PlanRunner,
-        task: &Task,
-        mut ended: watch::Receiver<bool>,
-    ) -> Result<(), Error> {
-        loop {
-            let (has_ended, started) = (*ended.borrow(), Instant::now());
-            let status = plans.status(task.id()).await?;
-            // A large plan is looked at less often, so that showing it never costs more than running it.
-            let pause = REFRESH.max(started.elapsed() * 10);
-            if self.shown.as_ref() != Some(&status) {
-                self.show(console, status).await?;
-            }
-            if has_ended {
-                return self.erase(console).await;
-            }
-            tokio::select! {
-                () = sleep(pause) => {}
-                _ = ended.changed() => {}
-            }
-        }
-    }
-
-    async fn show(&mut self, console: &mut Console, status: TaskStatus) -> Result<(), Error> {
-        self.erase(console).await?;
-        for (place, subtask) in status.subtasks.iter().enumerate() {
-            let before = self.shown.as_ref().and_then(|shown| shown.subtasks.get(place));
-            if !console.is_live() && before != Some(subtask) {
-                console.note(&describe::change(subtask)).await?;
-            }
-            for (session, review) in
-                subtask.reviews.iter().filter_map(|review| Some((subtask.session?, review)))
-            {
-                if self.reviews.insert(review.id) {
-                    console
-                        .note(&format!("{}: {}", subtask.id, waiting_review(session, review)))
-                        .await?;
-                }
-            }
-        }
-        if console.is_live() {
-            let table = describe::table(&status, LIVE_ROWS);
-            // With wrapping off, each row takes one line however narrow the terminal is.
-            console.write_out(b"\x1b[?7l").await?;
-            console.say(&table.join("\n")).await?;
-            console.write_out(b"\x1b[?7h").await?;
-            self.drawn_rows = table.len();
-        }
-        self.shown = Some(status);
-        Ok(())
-    }
-
-    async fn erase(&mut self, console: &mut Console) -> Result<(), Error> {
-        match std::mem::take(&mut self.drawn_rows) {
-            0 => Ok(()),
-            rows => console.write_out(format!("\x1b[{rows}F\x1b[J").as_bytes()).await,
-        }
-    }
 }

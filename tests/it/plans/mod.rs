@@ -2,8 +2,10 @@
 
 mod background;
 mod claims;
+mod commands;
 mod crashes;
 mod file;
+mod format_1;
 mod people;
 mod running;
 mod steering;

@@ -1,6 +1,10 @@
 //! What `collab task` shows to a person.
 
-use std::{fs::File, io::Read, process::Stdio};
+use std::{
+    fs::File,
+    io::{Read, Write},
+    process::Stdio,
+};
 
 use collab_testkit::HANG_GUARD;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -59,17 +63,42 @@ async fn a_terminal_gets_a_table_that_is_drawn_over() {
     let mut run =
         collab.command(&["task", "run", "t.toml"]).stdout(terminal.slave).spawn().unwrap();
     let mut screen = File::from(terminal.master);
-    let mut read_until = |words: &str| {
-        let mut shown = Vec::new();
-        while !String::from_utf8_lossy(&shown).contains(words) {
-            let mut byte = [0];
-            screen.read_exact(&mut byte).unwrap();
-            shown.push(byte[0]);
-        }
-        String::from_utf8(shown).unwrap()
-    };
-    read_until("codex   running");
+    read_until(&mut screen, "codex   running");
     collab.sealed.model().release("gate");
-    assert!(read_until("task t: completed").contains("\x1b[3F\x1b[J"));
+    assert!(read_until(&mut screen, "task t: completed").contains("\x1b[3F\x1b[J"));
     assert!(run.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn a_terminal_is_asked_each_review_in_place() {
+    let collab = Collab::new();
+    let asks = |id: &str| asking(id, "claude", &format!("@@run touch {id}"), "writes = []");
+    collab.plan("t", &[asks("one"), asks("two")]);
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let side = || terminal.slave.try_clone().unwrap();
+    let mut run = collab
+        .command(&["task", "run", "t.toml"])
+        .stdin(side())
+        .stdout(side())
+        .stderr(side())
+        .spawn()
+        .unwrap();
+    let mut screen = File::from(terminal.master);
+    for _ in 0..2 {
+        read_until(&mut screen, "[c]ancel the turn? ");
+        screen.write_all(b"y\n").unwrap();
+    }
+    read_until(&mut screen, "task t: completed");
+    assert!(run.wait().await.unwrap().success());
+    assert!(collab.file("one").exists() && collab.file("two").exists());
+}
+
+fn read_until(screen: &mut File, words: &str) -> String {
+    let mut shown = Vec::new();
+    while !shown.ends_with(words.as_bytes()) {
+        let mut byte = [0];
+        screen.read_exact(&mut byte).unwrap();
+        shown.push(byte[0]);
+    }
+    String::from_utf8(shown).unwrap()
 }

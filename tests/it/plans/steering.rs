@@ -26,13 +26,8 @@ async fn a_cancel_stops_the_tree_and_is_not_retried(host: &str) {
     let run = collab.start_plan("t");
     eventually("the command runs", || collab.file("begun").exists()).await;
     collab.json(&["task", "retry", "t", "a"]).await.refused(2, "attempt_open");
-    assert!(
-        collab
-            .json(&["task", "cancel", "t", "child"])
-            .await
-            .refused(2, "not_cancellable")
-            .contains("pending")
-    );
+    let pending = collab.ok(&["task", "cancel", "t", "child"]).await;
+    assert_eq!(standing(&pending, "child"), ("cancelled", 0, false));
 
     assert_eq!(
         standing(&collab.ok(&["task", "cancel", "t", "a"]).await, "a"),

@@ -1,18 +1,21 @@
 //! The open attempts of all tasks in a store, and their claims.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{
-    AttemptId, Claim, Party,
+    AttemptId, Claim, Party, TaskId,
     claim::ClaimIndex,
     replica::{Fold, Replica},
 };
 use crate::{
-    Code, Error,
+    Error,
     store::{Commit, IntoStore, Store, StreamName},
 };
 
@@ -50,7 +53,7 @@ pub struct Openings {
     pub attempts: Vec<OpenAttempt>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Posting {
     Opened(OpenAttempt),
@@ -72,6 +75,18 @@ impl Board {
             attempts: replica.state().open.values().cloned().collect(),
         })
         .await
+    }
+
+    /// The attempt, if it is open.
+    pub async fn attempt(&self, id: &AttemptId) -> Result<Option<OpenAttempt>, Error> {
+        self.read(|replica| replica.state().open.get(id).cloned()).await
+    }
+
+    /// For each task that has an open attempt with a placement, one such attempt. The cost does not
+    /// grow with the number of attempts.
+    pub async fn placed(&self) -> Result<Vec<AttemptId>, Error> {
+        let first = |attempts: &BTreeSet<AttemptId>| attempts.first().cloned();
+        self.read(|replica| replica.state().placed.values().filter_map(first).collect()).await
     }
 
     /// Where the board stands now. Take it before an `ASSIGN`, so that no release is missed.
@@ -115,8 +130,7 @@ impl Board {
             if let Posting::Opened(opened) = posting
                 && let Some((claim, holder)) = replica.state().claims.conflict(&opened.claims)
             {
-                let problem = format!("{holder} holds a claim that overlaps {}", claim.resource());
-                return Err(Error::new(Code::ClaimConflict, problem));
+                return Err(claim.excluded_by(holder));
             }
             replica.append(commit, posting).map(drop)
         })
@@ -124,9 +138,13 @@ impl Board {
     }
 
     async fn read<T>(&self, view: impl FnOnce(&Replica<Held>) -> T) -> Result<T, Error> {
-        let mut replica = self.replica.lock().await;
+        Ok(view(&*self.lock().await?))
+    }
+
+    pub(super) async fn lock(&self) -> Result<OwnedMutexGuard<Replica<Held>>, Error> {
+        let mut replica = Arc::clone(&self.replica).lock_owned().await;
         replica.catch_up(&*self.store).await?;
-        Ok(view(&replica))
+        Ok(replica)
     }
 }
 
@@ -134,10 +152,18 @@ impl Board {
 pub(super) struct Held {
     open: BTreeMap<AttemptId, OpenAttempt>,
     claims: ClaimIndex,
+    placed: BTreeMap<TaskId, BTreeSet<AttemptId>>,
 }
 
 impl Held {
+    pub(super) fn conflict<'a>(&self, wanted: &'a [Claim]) -> Option<(&'a Claim, &AttemptId)> {
+        self.claims.conflict(wanted)
+    }
+
     fn insert(&mut self, attempt: OpenAttempt) {
+        if !attempt.placement.is_null() {
+            self.placed.entry(attempt.id.task.clone()).or_default().insert(attempt.id.clone());
+        }
         self.claims.insert(&attempt.id, &attempt.claims);
         self.open.insert(attempt.id.clone(), attempt);
     }
@@ -146,9 +172,9 @@ impl Held {
 impl Fold for Held {
     type Event = Posting;
 
-    fn fold(&mut self, posting: Posting) -> Result<(), String> {
+    fn fold(&mut self, posting: &Posting) -> Result<(), String> {
         let not_open = |id: &AttemptId| format!("{id} is not open");
-        match posting {
+        match posting.clone() {
             Posting::Opened(attempt) => self.insert(attempt),
             Posting::Taken(id, taker) => {
                 self.open.get_mut(&id).ok_or_else(|| not_open(&id))?.assignee = Some(taker);
@@ -156,6 +182,13 @@ impl Fold for Held {
             Posting::Closed(id) => {
                 let attempt = self.open.remove(&id).ok_or_else(|| not_open(&id))?;
                 self.claims.remove(&id, &attempt.claims);
+                if self
+                    .placed
+                    .get_mut(&id.task)
+                    .is_some_and(|all| all.remove(&id) && all.is_empty())
+                {
+                    self.placed.remove(&id.task);
+                }
             }
         }
         Ok(())

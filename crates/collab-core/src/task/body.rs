@@ -42,6 +42,8 @@ pub enum Body {
     Resolve(Resolve),
     /// Asks for another attempt after this closed one.
     Retry(Note),
+    /// What the coordinator or an operator wants on record. It changes no attempt.
+    Note(Note),
     /// A new coordinator raises the owner epoch.
     Handoff,
 }
@@ -56,6 +58,7 @@ impl Body {
             | Self::Lost(note)
             | Self::Cancel(note)
             | Self::Retry(note)
+            | Self::Note(note)
             | Self::Settle(Settle { note, .. })
             | Self::Answer(Answer { note, .. })
             | Self::Status(Status { note, .. })
@@ -282,6 +285,13 @@ pub struct Settle {
     pub note: Note,
 }
 
+impl Settle {
+    /// A judgement, with the proof that a [`Transaction`](super::Transaction) has kept.
+    pub fn new(outcome: Outcome, stop: Stop, note: Note) -> Self {
+        Self { outcome, stop, note }
+    }
+}
+
 /// How an attempt is closed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -305,6 +315,13 @@ pub struct Cancelled {
     pub stop: Option<Stop>,
 }
 
+impl Cancelled {
+    /// The end, with the proof that a [`Transaction`](super::Transaction) has kept.
+    pub fn new(stop: Option<Stop>) -> Self {
+        Self { stop }
+    }
+}
+
 /// A person's word that an attempt's processes are gone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -313,4 +330,11 @@ pub struct Resolve {
     pub outcome: Outcome,
     /// What the person checked.
     pub reason: String,
+}
+
+impl Resolve {
+    /// A person's word.
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, reason: reason.into() }
+    }
 }

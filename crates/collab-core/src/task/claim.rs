@@ -10,17 +10,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, real_path};
-use crate::Error;
+use crate::{Code, Error};
 
 /// An attempt's hold on a resource. A write claim excludes all others, across all tasks of a store.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Claim {
     access: Access,
     resource: Resource,
 }
 
 /// What a claim is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     /// Shared with other readers.
@@ -64,6 +66,22 @@ impl Claim {
     /// What it is on.
     pub fn resource(&self) -> &Resource {
         &self.resource
+    }
+
+    /// Whether two attempts cannot hold this claim and that one at once.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let overlaps = match (&self.resource, &other.resource) {
+            (Resource::Path(one), Resource::Path(two)) => {
+                one.starts_with(two) || two.starts_with(one)
+            }
+            (one, two) => one == two,
+        };
+        overlaps && (self.access == Access::Write || other.access == Access::Write)
+    }
+
+    pub(super) fn excluded_by(&self, holder: &AttemptId) -> Error {
+        let problem = format!("{holder} holds a claim that overlaps {}", self.resource);
+        Error::new(Code::ClaimConflict, problem)
     }
 }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AttemptId, Body, Party, Resource, SubtaskId, TaskId, real_path::looks_real};
+use super::{AttemptId, Body, Note, Party, Resource, SubtaskId, TaskId, real_path::looks_real};
 use crate::{Code, Digest, Error, MessageId};
 
 /// Well below the depth at which the JSON parser would refuse to load it again.
@@ -36,10 +36,10 @@ struct Content {
     to: Option<Party>,
     /// The owner epoch that the sender knows.
     epoch: u64,
-    /// Absent only in a `HANDOFF`.
+    /// Absent only in a `HANDOFF` or a `NOTE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     subtask: Option<SubtaskId>,
-    /// Absent only in a `HANDOFF`.
+    /// Absent only in a `HANDOFF` or a `NOTE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     attempt: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +55,11 @@ impl Envelope {
     /// A message about an attempt, with a random id.
     pub fn new(about: &AttemptId, from: Party, epoch: u64, body: impl Into<Body>) -> Self {
         Self::build(about.task.clone(), Some(about), from, epoch, body.into())
+    }
+
+    /// A `NOTE` about the task as a whole, with a random id.
+    pub fn note(task: TaskId, from: Party, epoch: u64, note: Note) -> Self {
+        Self::build(task, None, from, epoch, Body::Note(note))
     }
 
     /// The message by which `from` becomes the coordinator of `epoch`.

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::replica::read_one;
 use crate::{
     Code, Digest, Error,
-    store::{Commit, Head, IntoStore, Store, StoreError, StreamName},
+    store::{Commit, Head, IntoStore, Store, StoreError, StreamName, StreamState},
 };
+
+/// A removed stream cannot be written again, so evidence that comes back has this added to its name.
+pub(super) const AGAIN: char = '+';
 
 /// The logs, results and stop reports that envelopes refer to. None is ever overwritten.
 #[derive(Debug, Clone)]
@@ -31,7 +34,7 @@ impl Evidence {
         }
         let digest = Digest::of(&bytes);
         let mut commit = Commit::new();
-        commit.stream(&stream(digest), Head::EMPTY).push(bytes);
+        commit.stream(&self.find(digest).await?.0, Head::EMPTY).push(bytes);
         match commit.apply(&*self.0).await {
             Ok(()) | Err(StoreError::Conflict(_)) => Ok(digest),
             Err(error) => Err(error.into()),
@@ -40,15 +43,35 @@ impl Evidence {
 
     /// The bytes that have this digest.
     pub async fn get(&self, digest: Digest) -> Result<Vec<u8>, Error> {
-        let stream = stream(digest);
+        let (stream, _) = self.find(digest).await?;
         match read_one(&*self.0, &stream, 1).await? {
             Some(record) if Digest::of(record.bytes()) == digest => Ok(record.bytes().to_vec()),
             Some(_) => Err(StoreError::damaged(&stream, 1, "it holds other evidence").into()),
             None => Err(Error::new(Code::UnknownEvidence, format!("there is no {stream}"))),
         }
     }
+
+    /// Adds the removal of a piece to a commit, if the store has it.
+    pub async fn remove(&self, digest: Digest, commit: &mut Commit) -> Result<(), Error> {
+        if let (stream, StreamState::Live { head, .. }) = self.find(digest).await? {
+            commit.stream(&stream, head).remove();
+        }
+        Ok(())
+    }
+
+    async fn find(&self, digest: Digest) -> Result<(StreamName, StreamState), StoreError> {
+        let mut stream = stream(digest);
+        loop {
+            match self.0.state(&stream).await? {
+                StreamState::Removed => {
+                    stream = StreamName::from_stored(&format!("{stream}{AGAIN}"))
+                }
+                state => return Ok((stream, state)),
+            }
+        }
+    }
 }
 
-fn stream(digest: Digest) -> StreamName {
+pub(super) fn stream(digest: Digest) -> StreamName {
     StreamName::new("evidence", digest)
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::to_raw_value};
 use tokio::sync::Mutex;
 
 use super::{
@@ -42,13 +43,24 @@ impl Task {
     /// Makes the task with a plan in the caller's own JSON, or opens it if it has that same plan.
     pub async fn create(store: impl IntoStore, id: TaskId, plan: Value) -> Result<Self, Error> {
         check_depth(&plan).map_err(|problem| Error::new(Code::InvalidArgument, problem))?;
+        Self::create_typed(store, id, &plan).await
+    }
+
+    /// Like [`create`](Self::create), for a plan of the caller's own type.
+    pub async fn create_typed<P>(store: impl IntoStore, id: TaskId, plan: &P) -> Result<Self, Error>
+    where
+        P: Serialize + DeserializeOwned + PartialEq,
+    {
         let task = Self::new(store.into_store(), id);
         let mut commit = Commit::new();
-        let created = encode(&Event::Created { plan: plan.clone() })?;
+        let json = to_raw_value(plan).map_err(|error| {
+            Error::caused(Code::InvalidArgument, "cannot store the plan", error)
+        })?;
+        let created = encode(&Event::Created { plan: json })?;
         commit.stream(&task.stream, Head::EMPTY).push(created);
         match commit.apply(&*task.store).await {
             Ok(()) => Ok(task),
-            Err(StoreError::Conflict(_)) if task.plan().await? == plan => Ok(task),
+            Err(StoreError::Conflict(_)) if task.plan_typed::<P>().await? == *plan => Ok(task),
             Err(StoreError::Conflict(_)) => {
                 Err(Error::new(Code::TaskExists, format!("the task {} has another plan", task.id)))
             }
@@ -65,7 +77,7 @@ impl Task {
         Ok(task)
     }
 
-    fn new(store: Arc<dyn Store>, id: TaskId) -> Self {
+    pub(super) fn new(store: Arc<dyn Store>, id: TaskId) -> Self {
         let stream = StreamName::new("task", &id);
         let replica = Arc::new(Mutex::new(Replica::new(stream.clone(), Record::new(id.clone()))));
         let (board, party) = (Board::new(store.clone()), Party::operator("operator"));
@@ -100,11 +112,27 @@ impl Task {
 
     /// The plan that it was made with.
     pub async fn plan(&self) -> Result<Value, Error> {
+        self.plan_typed().await
+    }
+
+    /// Like [`plan`](Self::plan), as the caller's own type. Any other plan is `unsupported`.
+    pub async fn plan_typed<P: DeserializeOwned>(&self) -> Result<P, Error> {
         let first = read_one(&*self.store, &self.stream, 1).await?;
         match first.map(|record| decode(&self.stream, &record)).transpose()? {
-            Some(Event::Created { plan }) => Ok(plan),
-            _ => Err(StoreError::damaged(&self.stream, 1, "the plan is missing").into()),
+            Some(Event::Created { plan }) => serde_json::from_str(plan.get()).map_err(|error| {
+                let what =
+                    format!("the plan of task {} is not one that this program can run", self.id);
+                Error::caused(Code::Unsupported, what, error)
+            }),
+            Some(_) => Err(StoreError::damaged(&self.stream, 1, "the plan is missing").into()),
+            None => Err(Error::new(Code::UnknownTask, format!("there is no task {}", self.id))),
         }
+    }
+
+    /// The entry at a position of its history.
+    pub async fn entry(&self, position: u64) -> Result<Option<Entry>, Error> {
+        let record = read_one(&*self.store, &self.stream, position).await?;
+        Ok(record.map(|record| Entry::decode(&self.stream, &record)).transpose()?.flatten())
     }
 
     /// Looks at the current record without copying it.
@@ -145,8 +173,7 @@ impl Task {
     pub async fn message(&self, id: MessageId) -> Result<Option<Entry>, Error> {
         let Some(position) = self.store.key(&self.message_key(id)).await? else { return Ok(None) };
         let position = position.parse().unwrap_or(0);
-        if let Some(record) = read_one(&*self.store, &self.stream, position).await?
-            && let Some(entry) = Entry::decode(&self.stream, &record)?
+        if let Some(entry) = self.entry(position).await?
             && entry.envelope.id() == id
         {
             return Ok(Some(entry));

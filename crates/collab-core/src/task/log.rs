@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{
     Envelope, Record, Verdict,
@@ -20,7 +20,7 @@ use crate::{
 pub(super) enum Event {
     /// The first record. Checkpoints leave the plan out.
     Created {
-        plan: Value,
+        plan: Box<RawValue>,
     },
     Message {
         envelope: Box<Envelope>,
@@ -31,9 +31,9 @@ pub(super) enum Event {
 impl Fold for Record {
     type Event = Event;
 
-    fn fold(&mut self, event: Event) -> Result<(), String> {
+    fn fold(&mut self, event: &Event) -> Result<(), String> {
         let Event::Message { envelope, verdict: Verdict::Applied } = event else { return Ok(()) };
-        match self.apply(&envelope) {
+        match self.apply(envelope) {
             Ok(Verdict::Applied) => Ok(()),
             Err(error) | Ok(Verdict::Refused(error)) => Err(format!("it cannot apply: {error}")),
             Ok(Verdict::Kept) => Err("it cannot apply: its attempt is over".into()),

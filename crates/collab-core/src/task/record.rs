@@ -40,6 +40,7 @@ pub enum Verdict {
 #[derive(Debug)]
 pub(super) enum Step {
     Handoff,
+    Note,
     Update(Box<Subtask>),
     Keep,
     Refuse(Error),
@@ -48,7 +49,7 @@ pub(super) enum Step {
 impl Step {
     pub(super) fn verdict(&self) -> Verdict {
         match self {
-            Self::Handoff | Self::Update(_) => Verdict::Applied,
+            Self::Handoff | Self::Note | Self::Update(_) => Verdict::Applied,
             Self::Keep => Verdict::Kept,
             Self::Refuse(error) => Verdict::Refused(error.clone()),
         }
@@ -67,6 +68,11 @@ impl Record {
     pub fn apply(&mut self, envelope: &Envelope) -> Result<Verdict, Error> {
         let step = self.step(envelope)?;
         let verdict = step.verdict();
+        self.take(step, envelope);
+        Ok(verdict)
+    }
+
+    pub(super) fn take(&mut self, step: Step, envelope: &Envelope) {
         match step {
             Step::Handoff => {
                 self.epoch = envelope.epoch();
@@ -75,9 +81,25 @@ impl Record {
             Step::Update(subtask) => {
                 self.subtasks.insert(subtask.attempt.id.subtask.clone(), *subtask);
             }
-            Step::Keep | Step::Refuse(_) => {}
+            Step::Note | Step::Keep | Step::Refuse(_) => {}
         }
-        Ok(verdict)
+    }
+
+    /// The start of a draft, which copies only the subtasks that it changes.
+    pub(super) fn without_subtasks(&self) -> Self {
+        Self {
+            epoch: self.epoch,
+            coordinator: self.coordinator.clone(),
+            ..Self::new(self.task.clone())
+        }
+    }
+
+    pub(super) fn borrow_subtask(&mut self, from: &Self, id: &SubtaskId) {
+        if let Some(subtask) = from.subtask(id)
+            && !self.subtasks.contains_key(id)
+        {
+            self.subtasks.insert(id.clone(), subtask.clone());
+        }
     }
 
     /// The task.
@@ -127,6 +149,9 @@ impl Record {
                 Ok(()) => Step::Handoff,
                 Err(refusal) => Step::Refuse(refusal),
             });
+        }
+        if let Body::Note(_) = envelope.body() {
+            return Ok(self.authorise(envelope, None).map_or_else(Step::Refuse, |()| Step::Note));
         }
         let id = envelope.attempt().ok_or_else(|| {
             Error::new(Code::InvalidEnvelope, "the envelope names no subtask and attempt")
@@ -180,6 +205,7 @@ impl Record {
             Body::Resolve(_) => in_charge(sender.operator, "an operator"),
             Body::Lost(_) if is_assignee => Ok(()),
             Body::StatusQuery
+            | Body::Note(_)
             | Body::Lost(_)
             | Body::Cancel(_)
             | Body::Cancelled(_)

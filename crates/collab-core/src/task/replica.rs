@@ -13,7 +13,7 @@ const MIN_BYTES_BETWEEN_CHECKPOINTS: usize = 8 * 1024;
 pub(super) trait Fold: Serialize + DeserializeOwned {
     type Event: Serialize + DeserializeOwned;
 
-    fn fold(&mut self, event: Self::Event) -> Result<(), String>;
+    fn fold(&mut self, event: &Self::Event) -> Result<(), String>;
 }
 
 /// The state changes only by reading the store, so a writer sees what any loader would, and a
@@ -37,6 +37,15 @@ impl<S: Fold> Replica<S> {
         Self { stream, state, cursor, position: 0, checkpoint_bytes, bytes_since, damage }
     }
 
+    /// A replica that passes over checkpoints, and so meets every event.
+    pub(super) fn from_start(stream: StreamName, state: S) -> Self {
+        Self { cursor: Some(Cursor::after(stream.clone(), 0)), ..Self::new(stream, state) }
+    }
+
+    pub(super) fn head(&self) -> Head {
+        self.cursor.as_ref().map_or(Head::EMPTY, Cursor::head)
+    }
+
     pub(super) fn state(&self) -> &S {
         &self.state
     }
@@ -47,32 +56,44 @@ impl<S: Fold> Replica<S> {
 
     /// Reads to the stream's end. Cancel-safe.
     pub(super) async fn catch_up(&mut self, store: &dyn Store) -> Result<(), StoreError> {
-        while self.damage.is_none() {
-            let cursor = match &mut self.cursor {
-                Some(cursor) => cursor,
-                none => none.insert(Cursor::at_checkpoint(store, self.stream.clone()).await?),
-            };
-            let page = cursor.next_page(store).await?;
-            let at_end = cursor.is_at_end();
-            self.damage = page.iter().try_for_each(|record| self.replay(record)).err();
-            if at_end {
-                break;
-            }
-        }
-        self.damage.clone().map_or(Ok(()), Err)
+        while !self.read_page(store, |_, _| ()).await? {}
+        Ok(())
     }
 
-    fn replay(&mut self, record: &Record) -> Result<(), StoreError> {
+    /// Reads one page, hands on its events, and says whether it was the last. Cancel-safe.
+    pub(super) async fn read_page(
+        &mut self,
+        store: &dyn Store,
+        mut folded: impl FnMut(u64, S::Event),
+    ) -> Result<bool, StoreError> {
+        self.damage.clone().map_or(Ok(()), Err)?;
+        let cursor = match &mut self.cursor {
+            Some(cursor) => cursor,
+            none => none.insert(Cursor::at_checkpoint(store, self.stream.clone()).await?),
+        };
+        let page = cursor.next_page(store).await?;
+        let at_end = cursor.is_at_end();
+        self.damage = page.iter().try_for_each(|record| self.replay(record, &mut folded)).err();
+        self.damage.clone().map_or(Ok(at_end), Err)
+    }
+
+    fn replay(
+        &mut self,
+        record: &Record,
+        folded: &mut impl FnMut(u64, S::Event),
+    ) -> Result<(), StoreError> {
         if record.is_checkpoint() {
             if self.position == 0 {
                 self.state = decode(&self.stream, record)?;
             }
             (self.checkpoint_bytes, self.bytes_since) = (record.bytes().len(), 0);
         } else {
+            let event = decode(&self.stream, record)?;
             self.state
-                .fold(decode(&self.stream, record)?)
+                .fold(&event)
                 .map_err(|problem| StoreError::damaged(&self.stream, record.position(), problem))?;
             self.bytes_since += record.bytes().len();
+            folded(record.position(), event);
         }
         self.position = record.position();
         Ok(())
@@ -83,9 +104,9 @@ impl<S: Fold> Replica<S> {
     /// A checkpoint goes first once the events since the last one outweigh it. So checkpoints at
     /// most multiply what is written by a constant, and loading reads little more than the state.
     pub(super) fn append(&self, commit: &mut Commit, event: &S::Event) -> Result<u64, Error> {
-        let head = self.cursor.as_ref().map_or(Head::EMPTY, Cursor::head);
-        let append = commit.stream(&self.stream, head);
-        if self.bytes_since >= self.checkpoint_bytes.max(MIN_BYTES_BETWEEN_CHECKPOINTS) {
+        let append = commit.stream(&self.stream, self.head());
+        let is_due = self.bytes_since >= self.checkpoint_bytes.max(MIN_BYTES_BETWEEN_CHECKPOINTS);
+        if is_due && append.records().is_empty() {
             append.push_checkpoint(encode(&self.state)?);
         }
         Ok(append.push(encode(event)?).head().position())

@@ -143,7 +143,7 @@ pub(super) fn advance(
             return Err(refusal(Code::InvalidEnvelope, attempt, "is resolved only with a reason"));
         }
         Body::Resolve(resolve) => close(&mut next, envelope, resolve.outcome),
-        Body::StatusQuery | Body::Retry(_) | Body::Assign(_) | Body::Handoff => {}
+        Body::StatusQuery | Body::Retry(_) | Body::Assign(_) | Body::Note(_) | Body::Handoff => {}
     }
     Ok(Step::Update(next))
 }

@@ -1,7 +1,7 @@
 //! Committing an envelope.
 
 use super::{
-    Board, Body, Cancelled, Envelope, OpenAttempt, Record, Task, Verdict, board::Posting,
+    Board, Body, Cancelled, Envelope, OpenAttempt, Record, Task, Verdict, back_off, board::Posting,
     log::Event, record::Step,
 };
 use crate::{
@@ -68,7 +68,7 @@ impl Task {
     ) -> Result<Submitted, Error> {
         envelope.validate()?;
         let key = self.message_key(envelope.id());
-        let mut replica = self.replica.lock().await;
+        let (mut replica, mut losses) = (self.replica.lock().await, 0);
         // Each further round means that another writer got through, so the store as a whole does.
         loop {
             replica.catch_up(&*self.store).await?;
@@ -99,7 +99,10 @@ impl Task {
                 (Ok(()), Verdict::Applied) => return Ok(Submitted::Applied),
                 (Ok(()), Verdict::Kept) => return Ok(Submitted::Kept),
                 (Ok(()), Verdict::Refused(refusal)) => return Err(refusal),
-                (Err(StoreError::Conflict(stream)), _) if self.is_own(&stream) => {}
+                (Err(StoreError::Conflict(stream)), _) if self.is_own(&stream) => {
+                    losses += 1;
+                    back_off(losses).await;
+                }
                 // The caller's own writes conflict too if this same message got there first.
                 (Err(error @ (StoreError::Conflict(_) | StoreError::KeyTaken(_))), _) => {
                     return self.repeat(envelope).await?.ok_or(error.into());
@@ -140,7 +143,7 @@ impl Task {
 }
 
 /// What the board must learn of a step.
-fn posting(record: &Record, envelope: &Envelope, step: &Step) -> Option<Posting> {
+pub(super) fn posting(record: &Record, envelope: &Envelope, step: &Step) -> Option<Posting> {
     let Step::Update(subtask) = step else { return None };
     let (after, id) = (&subtask.attempt, subtask.attempt.id.clone());
     if let Body::Assign(assign) = envelope.body() {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{
     Board, Evidence, Record,
     board::Held,
+    evidence::AGAIN,
     replica::{Fold, decode, encode},
 };
 use crate::{
     Error,
-    store::{Cursor, Store, StoreError, StreamName},
+    store::{Cursor, Store, StoreError, StreamName, StreamState},
 };
 
 /// Checks a whole stream that belongs to tasks, and gives its length; `None` for any other stream.
@@ -24,7 +25,10 @@ pub async fn verify(store: &Arc<dyn Store>, stream: &StreamName) -> Result<Optio
             replay(&**store, stream, Record::new(id)).await?
         }
         "evidence" => {
-            let digest = stream.id().parse().map_err(|_| misnamed())?;
+            let digest = stream.id().trim_end_matches(AGAIN).parse().map_err(|_| misnamed())?;
+            if store.state(stream).await? == StreamState::Removed {
+                return Err(StoreError::Removed(stream.clone()).into());
+            }
             Evidence::new(store.clone()).get(digest).await.map(|_| 1)?
         }
         _ if *stream == Board::stream() => replay(&**store, stream, Held::default()).await?,
@@ -41,7 +45,7 @@ async fn replay<S: Fold>(
     while !cursor.is_at_end() {
         for record in cursor.next_page(store).await? {
             let folded = if !record.is_checkpoint() {
-                state.fold(decode(stream, &record)?)
+                state.fold(&decode(stream, &record)?)
             } else if encode(&decode::<S>(stream, &record)?)? == encode(&state)? {
                 Ok(())
             } else {

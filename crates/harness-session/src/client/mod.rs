@@ -9,6 +9,7 @@ mod reviews;
 mod route;
 mod send;
 mod session;
+mod staged;
 mod turn;
 
 pub use builder::SessionBuilder;

@@ -1,0 +1,157 @@
+//! Carrying out an [`Action`]. Each finds something out, or does one thing, and tells the machine.
+
+mod background;
+mod check;
+mod session;
+mod stop;
+
+use std::sync::Arc;
+
+use collab_core::{
+    Code, Error,
+    task::{AttemptId, Runner, Target, Task},
+};
+use harness_session::SessionRunner;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Background, PlanRunner,
+    briefing::{Briefing, PIECE_BYTES, cut},
+    definition::Step,
+    is_outage,
+    journal::Journal,
+    machine::{Action, Agent, Attempt, Doubt, DoubtKind, Input, News, Phase, Place},
+    staging,
+};
+
+/// Where to say whether an input was still current.
+pub(crate) type Reply = oneshot::Sender<Result<bool, Error>>;
+pub(crate) type Submission = (Input, Reply);
+
+/// An attempt as it was when an action began.
+#[derive(Debug)]
+pub(crate) struct Subject {
+    plans: PlanRunner,
+    task: Task,
+    pub id: AttemptId,
+    epoch: u64,
+    step: Arc<Step>,
+    pub attempt: Attempt,
+    briefing: Option<Briefing>,
+    host: Option<Box<dyn Background>>,
+    sessions: SessionRunner,
+}
+
+/// An action's line to its driver.
+#[derive(Debug)]
+pub(crate) struct Reporter {
+    pub place: Place,
+    pub number: u32,
+    pub driver: mpsc::Sender<Submission>,
+}
+
+impl Reporter {
+    /// Returns once the news is on record. False says that it was outdated.
+    pub(crate) async fn tell(&self, news: News) -> Result<bool, Error> {
+        let (input, (reply, replied)) =
+            (Input::News { place: self.place, number: self.number, news }, oneshot::channel());
+        // A driver that is gone drops the reply.
+        let _ = self.driver.send((input, reply)).await;
+        replied.await.unwrap_or(Ok(false))
+    }
+
+    async fn doubt(&self, kind: DoubtKind, why: &str) -> Result<(), Error> {
+        self.tell(News::Doubted(Doubt { kind, why: cut(why, PIECE_BYTES) })).await.map(drop)
+    }
+}
+
+impl Subject {
+    pub(crate) fn of(plans: &PlanRunner, journal: &Journal, place: Place) -> Result<Self, Error> {
+        let (state, subtask) = (&journal.state, &journal.state.subtasks[place]);
+        let attempt = subtask.attempt.as_deref().cloned().ok_or_else(|| {
+            let message = format!("subtask {} is pending, and has had no attempt", subtask.step.id);
+            Error::new(Code::UnknownSubtask, message)
+        })?;
+        let job = &subtask.step.job;
+        let host =
+            job.terms.background.then(|| plans.hosts.background(&job.terms.host, &job.options));
+        Ok(Self {
+            plans: plans.clone(),
+            task: journal.task().clone(),
+            id: state.attempt_id(place, attempt.number),
+            epoch: state.epoch,
+            step: Arc::clone(&subtask.step),
+            attempt,
+            briefing: job.terms.background.then(|| Briefing::of(state, place)),
+            host: host.transpose()?,
+            sessions: SessionRunner::new(Arc::clone(&plans.store), Arc::clone(&plans.launcher)),
+        })
+    }
+
+    pub(crate) fn runner(&self) -> &dyn Runner {
+        self.host.as_ref().map_or(&self.sessions, |host| host.runner())
+    }
+
+    pub(crate) fn target(&self) -> Result<Target, Error> {
+        let Agent { party, binding, .. } = self.agent()?;
+        Ok(Target::new(self.id.clone(), self.epoch, party.clone(), binding.clone()))
+    }
+
+    fn agent(&self) -> Result<&Agent, Error> {
+        let nobody =
+            || Error::new(Code::NotAcknowledged, format!("no agent has accepted {}", self.id));
+        self.attempt.agent.as_ref().ok_or_else(nobody)
+    }
+
+    /// Whether it is a background session that certainly has not been launched.
+    pub(crate) fn is_unlaunched(&self) -> bool {
+        self.host.is_some() && !self.attempt.processes.launched
+    }
+
+    /// An error that is returned may pass, or ends the driver. Any other makes the attempt unknown.
+    pub(crate) async fn perform(&self, action: Action, reporter: &Reporter) -> Result<(), Error> {
+        let performed = match (action, &self.host) {
+            (Action::Accept, _) => self.accept(reporter).await,
+            (Action::Launch, Some(host)) => background::launch(self, &**host, reporter).await,
+            (Action::Follow, Some(_)) => background::follow(self, reporter).await,
+            (Action::Launch | Action::Follow, None) => session::follow(self, reporter).await,
+            (Action::Watch, _) => session::watch(self, reporter).await,
+            (Action::AwaitRecovery, _) => return session::await_recovery(self).await,
+            (Action::Check, _) => check::run(self, reporter).await,
+            (Action::Stop, _) => match self.stop().await {
+                Ok(proof) => reporter
+                    .tell(News::Stopped { proof, starts: self.attempt.processes.starts })
+                    .await
+                    .map(drop),
+                Err(error) => Err(error),
+            },
+            // A stop that cannot be proven is what the person's word was given for.
+            (Action::Abandon, _) => return self.stop().await.map(drop).or(Ok(())),
+            (Action::MarkStuck(reason), _) => {
+                return reporter.tell(News::Stuck(reason)).await.map(drop);
+            }
+        };
+        // A host that is missing in mid-turn was needed to say how that turn ended.
+        let is_doubt = |error: &Error| {
+            !may_pass(error)
+                || error.code() == Code::HostMissing && self.attempt.phase == Phase::Running
+        };
+        match performed {
+            Err(error) if !is_outage(&error) && is_doubt(&error) => {
+                reporter.doubt(DoubtKind::Unproven, error.message()).await
+            }
+            performed => performed,
+        }
+    }
+
+    async fn accept(&self, reporter: &Reporter) -> Result<(), Error> {
+        let Some(party) = self.attempt.party().cloned() else { return Ok(()) };
+        let binding = staging::binding(&self.plans, &self.step.job).await?;
+        reporter.tell(News::Accepted(Agent { party, binding, follows: None })).await.map(drop)
+    }
+}
+
+/// Whether the error says that a process could not be started just now, and nothing else happened.
+pub(crate) fn may_pass(error: &Error) -> bool {
+    matches!(error.code(), Code::WorkerFailed | Code::CommandExpired | Code::HostMissing | Code::Io)
+}

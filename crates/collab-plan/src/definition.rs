@@ -1,0 +1,170 @@
+//! A plan as the store keeps it.
+
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+
+use collab_core::{
+    Error,
+    task::{Access, Claim, Scope, SubtaskId},
+};
+use serde::{Deserialize, Serialize, Serializer, ser::Error as _};
+use serde_json::{Map, Value, json};
+
+use crate::{Options, Span};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
+const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(12 * 3600);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Definition {
+    pub parallel: NonZeroUsize,
+    pub subtasks: Vec<Arc<Step>>,
+}
+
+/// One `[[subtask]]`. Its paths are absolute.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub id: SubtaskId,
+    pub prompt: String,
+    #[serde(flatten)]
+    pub job: Job,
+}
+
+/// How a subtask runs. Keys at their default are not stored, so an older release refuses only a
+/// job that uses what it lacks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Job {
+    #[serde(serialize_with = "without_defaults")]
+    pub terms: Terms,
+    #[serde(serialize_with = "without_defaults")]
+    pub options: Options,
+}
+
+/// The keys of a subtask that a turn's options do not cover.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Terms {
+    pub host: String,
+    pub cwd: PathBuf,
+    pub resume: Option<String>,
+    pub after: Vec<SubtaskId>,
+    pub reads: Option<Vec<PathBuf>>,
+    pub writes: Option<Vec<PathBuf>>,
+    pub locks: Vec<String>,
+    pub check: Option<String>,
+    pub check_timeout: Option<Span>,
+    pub retries: u32,
+    pub rate_limit_wait: Option<Span>,
+    pub rate_limit_patience: Option<Span>,
+    pub lost: AfterLoss,
+    pub background: bool,
+    pub on: Option<BTreeSet<String>>,
+}
+
+/// What follows a turn that was lost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum AfterLoss {
+    /// The attempt is unknown until a person acts.
+    #[default]
+    Wait,
+    /// A retry goes on in the same conversation.
+    Continue,
+}
+
+impl Job {
+    /// The weakest stop proof that may close its attempts.
+    pub(crate) fn proof(&self) -> Scope {
+        match self.options.proof {
+            Some(proc_group::Scope::Observed) => Scope::Observed,
+            Some(_) => Scope::Contained,
+            None => Scope::default(),
+        }
+    }
+}
+
+impl Terms {
+    pub(crate) fn rate_limit_patience(&self) -> Duration {
+        match self.rate_limit_patience {
+            Some(Span(Duration::ZERO)) => Duration::MAX,
+            given => given.map_or(RATE_LIMIT_PATIENCE, |span| span.0),
+        }
+    }
+
+    pub(crate) fn check_timeout(&self) -> Duration {
+        match self.check_timeout {
+            Some(Span(Duration::ZERO)) => Duration::MAX,
+            given => given.map_or(CHECK_TIMEOUT, |span| span.0),
+        }
+    }
+
+    pub(crate) fn rate_limit_wait(&self) -> Duration {
+        self.rate_limit_wait.map_or(RATE_LIMIT_WAIT, |span| span.0)
+    }
+
+    /// Resolves its paths now, since an earlier subtask may have made a link.
+    pub(crate) async fn claims(&self) -> Result<Vec<Claim>, Error> {
+        let mut claims: Vec<_> =
+            self.locks.iter().map(|name| Claim::named(Access::Write, name)).collect();
+        if self.reads.is_none() && self.writes.is_none() {
+            claims.push(Claim::write(&self.cwd).await?);
+        }
+        for path in self.writes.iter().flatten() {
+            claims.push(Claim::write(path).await?);
+        }
+        for path in self.reads.iter().flatten() {
+            claims.push(Claim::read(path).await?);
+        }
+        Ok(claims)
+    }
+}
+
+impl Step {
+    /// The first key in which it differs from an earlier version of itself.
+    pub(crate) fn difference_from(&self, earlier: &Self) -> Option<String> {
+        if self == earlier {
+            return None;
+        }
+        let (before, now) = (earlier.keys(), self.keys());
+        let key = now.keys().chain(before.keys()).find(|key| before.get(*key) != now.get(*key))?;
+        let [before, now] = [&before, &now].map(|keys| shown(keys.get(key)));
+        Some(format!("{key} of subtask {} was {before}, and is now {now}", self.id))
+    }
+
+    fn keys(&self) -> Map<String, Value> {
+        let mut keys = changed_keys(&self.job.terms).unwrap_or_default();
+        keys.extend(changed_keys(&self.job.options).unwrap_or_default());
+        keys.insert("prompt".to_owned(), json!(self.prompt));
+        keys
+    }
+}
+
+fn shown(value: Option<&Value>) -> String {
+    const WIDTH: usize = 120;
+    let text = value.map_or_else(|| "not set".to_owned(), Value::to_string);
+    let end = text.floor_char_boundary(WIDTH);
+    if end < text.len() { format!("{}…", &text[..end]) } else { text }
+}
+
+/// Every key of a struct, with its default.
+pub(crate) fn default_keys<T: Serialize + Default>() -> Map<String, Value> {
+    serde_json::to_value(T::default()).and_then(serde_json::from_value).unwrap_or_default()
+}
+
+/// The keys of a struct that are not at their defaults.
+pub(crate) fn changed_keys<T: Serialize + Default>(
+    value: &T,
+) -> serde_json::Result<Map<String, Value>> {
+    let defaults = default_keys::<T>();
+    let mut keys: Map<_, _> = serde_json::from_value(serde_json::to_value(value)?)?;
+    keys.retain(|key, value| defaults.get(key) != Some(value));
+    Ok(keys)
+}
+
+fn without_defaults<T: Serialize + Default, S: Serializer>(
+    value: &T,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    changed_keys(value).map_err(S::Error::custom)?.serialize(serializer)
+}

@@ -1,0 +1,151 @@
+//! One transaction: the news that has come in, and as many starts as there are slots for.
+
+use std::collections::VecDeque;
+
+use collab_core::{Code, Error, store::StreamName, task::back_off};
+use harness_session::HeldLease;
+
+use super::{BATCH, Driver, fail};
+use crate::{
+    PlanRunner,
+    journal::{Journal, Transaction},
+    machine::{Actor, Agenda, Batch, Due, Input, News, Place, Refusal, decide},
+    staging::stage,
+};
+
+impl Driver {
+    pub(super) async fn commit(&mut self) -> Result<(), Error> {
+        let Self { plans, journal, agenda, undecided, replies, node, .. } = self;
+        let state = &journal.state;
+        let (mut transaction, mut batch) = (journal.begin(), Batch::default());
+        let (mut decided, mut later) = (Vec::new(), VecDeque::new());
+        let mut is_sound = true;
+
+        while is_sound
+            && batch.len() < BATCH
+            && let Some((input, reply)) = undecided.pop_front()
+        {
+            // An action that was dropped has no say.
+            if reply.is_closed() {
+                continue;
+            }
+            if !batch.admit(input.place()) {
+                later.push_back((input, reply));
+                continue;
+            }
+            match decide(state, &agenda.actor, input.clone()) {
+                Ok(events) => match transaction.add(events).await {
+                    Ok(()) => decided.push((input, reply)),
+                    Err(error) => {
+                        replies.push((reply, Err(error)));
+                        is_sound = false;
+                    }
+                },
+                Err(Refusal::Outdated) => {
+                    replies.push((reply, Ok(false)));
+                    self.may_be_behind = true;
+                }
+                Err(refusal) => replies.push((reply, Err(refusal.into()))),
+            }
+        }
+        undecided.extend(later);
+
+        // A start takes time, in which another writer may get ahead. So a loser makes fewer.
+        let limit = batch.len() + (BATCH >> self.losses.min(BATCH.ilog2()));
+        for _ in batch.len()..limit {
+            let may_take = node.as_mut().is_none_or(|node| {
+                agenda.oldest_offer(state, &batch).is_some_and(|offered| node.reserve(offered))
+            });
+            let Some((place, due)) =
+                (is_sound && may_take).then(|| agenda.next_start(state, &batch)).flatten()
+            else {
+                break;
+            };
+            if !batch.admit(Some(place)) {
+                continue;
+            }
+            let input = match prepare(plans, journal, agenda, &mut transaction, place, due).await {
+                Ok(Some(input)) => input,
+                Ok(None) => continue,
+                Err(error) => {
+                    fail(agenda, place, error)?;
+                    continue;
+                }
+            };
+            batch.slots_taken += usize::from(!matches!(input, Input::Start { agent: None, .. }));
+            let added = async { transaction.add(decide(state, &agenda.actor, input)?).await };
+            if let Err(error) = added.await {
+                fail(agenda, place, error)?;
+                is_sound = false;
+            }
+        }
+
+        let is_empty = transaction.is_empty;
+        if is_sound && (is_empty || transaction.commit().await?) {
+            replies.extend(decided.into_iter().map(|(_, reply)| (reply, Ok(true))));
+            self.losses = if is_empty { self.losses } else { 0 };
+        } else {
+            decided.into_iter().rev().for_each(|submission| undecided.push_front(submission));
+            self.losses += 1;
+            back_off(self.losses).await;
+        }
+        self.may_be_behind |= !is_empty;
+        Ok(())
+    }
+}
+
+/// The input that starts a subtask's next step, unless it has to wait for a claim.
+async fn prepare(
+    plans: &PlanRunner,
+    journal: &Journal,
+    agenda: &mut Agenda,
+    transaction: &mut Transaction<'_>,
+    place: Place,
+    due: Due,
+) -> Result<Option<Input>, Error> {
+    let subtask = &journal.state.subtasks[place];
+    let news = |news| Some(Input::News { place, number: subtask.number(), news });
+    match (due, &agenda.actor) {
+        (Due::Resume, _) => Ok(news(News::Resumed)),
+        (Due::Take(_), Actor::Node { name, .. }) => {
+            let continues = subtask.open().and_then(|offer| offer.terms.continues.as_ref());
+            if let Some(other) =
+                continues.map(|earlier| &earlier.agent).filter(|other| *other != name)
+                && HeldLease::holder(&*plans.store, &StreamName::from_stored(other))
+                    .await?
+                    .is_some()
+            {
+                return Err(Error::new(
+                    Code::WrongMachine,
+                    format!("its conversation is with {other}"),
+                ));
+            }
+            let agent =
+                stage(plans, journal, place, name, continues, transaction.inner.writes()).await?;
+            Ok(news(News::Accepted(agent)))
+        }
+        _ => {
+            let (terms, name) = (&subtask.step.job.terms, subtask.step.id.as_str());
+            let claims = terms.claims().await?;
+            if let Some((claim, holder)) = transaction.inner.conflict(&claims).await? {
+                agenda.park(&journal.state, place, claim, holder);
+                return Ok(None);
+            }
+            let agent = match terms.on {
+                None => Some(
+                    stage(
+                        plans,
+                        journal,
+                        place,
+                        name,
+                        subtask.continues(),
+                        transaction.inner.writes(),
+                    )
+                    .await?,
+                ),
+                Some(_) => None,
+            };
+            Ok(Some(Input::Start { place, claims, agent }))
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The plan file.
+
+mod step;
+mod table;
+
+use std::{num::NonZeroUsize, path::Path, sync::Arc};
+
+use collab_core::{
+    Code, Error,
+    task::{SubtaskId, TaskId, real_path},
+};
+use toml::de::DeTable;
+
+use self::table::{Fault, Table};
+use crate::{
+    Hosts,
+    definition::{Definition, Step},
+    graph::Graph,
+    read_text,
+};
+
+const PARALLEL: usize = 4;
+const KEYS: [&str; 4] = ["id", "parallel", "defaults", "subtask"];
+
+/// A plan that has passed its checks.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    id: TaskId,
+    pub(crate) definition: Definition,
+}
+
+impl Plan {
+    /// The largest plan, in bytes, with its prompt files.
+    pub const MAX_BYTES: usize = 16 * 1024 * 1024;
+
+    /// Reads a plan file. A bad one is refused whole, with its line and the cause.
+    ///
+    /// Every subtask needs its folder and files. To go on with a task, see
+    /// [`PlanRunner::load`](crate::PlanRunner::load).
+    pub async fn load(path: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
+        Draft::load(path.as_ref(), hosts).await?.accept(|_| None)
+    }
+
+    /// Reads a plan's text as if it were a file in `folder`.
+    pub async fn parse(text: &str, folder: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
+        Draft::parse(text, folder.as_ref(), "", hosts).await?.accept(|_| None)
+    }
+
+    /// The id of its task.
+    pub fn id(&self) -> &TaskId {
+        &self.id
+    }
+
+    /// The same plan for another task.
+    #[must_use]
+    pub fn with_id(self, id: TaskId) -> Self {
+        Self { id, ..self }
+    }
+
+    /// Its subtasks in rounds: each comes after subtasks of earlier rounds only.
+    pub fn rounds(&self) -> Vec<Vec<SubtaskId>> {
+        let steps = &self.definition.subtasks;
+        let Ok(graph) = Graph::new(steps) else { return Vec::new() };
+        let (mut depths, mut rounds) = (vec![0; steps.len()], Vec::new());
+        for &place in &graph.order {
+            let depth =
+                graph.needs[place].iter().map(|&needed| depths[needed] + 1).max().unwrap_or(0);
+            depths[place] = depth;
+            rounds.resize_with(rounds.len().max(depth + 1), Vec::new);
+            rounds[depth].push(steps[place].id.clone());
+        }
+        rounds
+    }
+}
+
+/// A plan that is well formed, though some of its steps may lack what they need in order to start.
+pub(crate) struct Draft {
+    pub plan: Plan,
+    lacking: Vec<(usize, Error)>,
+}
+
+impl Draft {
+    pub(crate) async fn load(path: &Path, hosts: &Hosts) -> Result<Self, Error> {
+        let text = async { read_text(tokio::fs::File::open(path).await?, Plan::MAX_BYTES).await };
+        let text = text.await.map_err(|error| {
+            Error::caused(
+                Code::InvalidArgument,
+                format!("cannot read the plan {}", path.display()),
+                error,
+            )
+        })?;
+        let folder =
+            path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        Self::parse(&text, folder, &format!("{}, ", path.display()), hosts).await
+    }
+
+    pub(crate) fn with_id(self, id: Option<TaskId>) -> Self {
+        Self { plan: id.into_iter().fold(self.plan, Plan::with_id), ..self }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.lacking.is_empty()
+    }
+
+    /// The plan, unless a step that lacks something has work ahead. For one that has none,
+    /// `finished` gives the stored version.
+    pub(crate) fn accept(
+        mut self,
+        finished: impl Fn(&Step) -> Option<Arc<Step>>,
+    ) -> Result<Plan, Error> {
+        for (place, error) in self.lacking {
+            let step = &mut self.plan.definition.subtasks[place];
+            let stored = finished(step).ok_or(error)?;
+            // Its prompt file is gone.
+            if step.prompt.is_empty() {
+                Arc::make_mut(step).prompt.clone_from(&stored.prompt);
+            }
+        }
+        Ok(self.plan)
+    }
+
+    /// Each error starts with `source`.
+    async fn parse(text: &str, folder: &Path, source: &str, hosts: &Hosts) -> Result<Self, Error> {
+        let too_large = || {
+            let message = format!("the plan is over the limit of {} bytes", Plan::MAX_BYTES);
+            Error::new(Code::InvalidPlan, message)
+        };
+        let mut room = Plan::MAX_BYTES.checked_sub(text.len()).ok_or_else(too_large)?;
+        // TOML keeps the line ends of a multi-line string as they are.
+        let text = text.replace("\r\n", "\n");
+        let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let placed = |Fault { at, problem }| {
+            let line = 1 + line_ends.partition_point(|&end| end < at);
+            Error::new(Code::InvalidPlan, format!("{source}line {line}: {problem}"))
+        };
+        let folder = real_path(folder).await?;
+        let Outline { mut plan, defaults, mut tables } = outline(&text, hosts).map_err(placed)?;
+
+        let (steps, mut lacking) = (&mut plan.definition.subtasks, Vec::new());
+        for table in &mut tables {
+            let (mut step, file) = step::read(table, &defaults, &folder, hosts).map_err(placed)?;
+            let needs = async {
+                if let Some(file) = file {
+                    step.prompt = step::read_prompt(table, &step.id, &file).await?;
+                    room = room.saturating_sub(step.prompt.len());
+                }
+                step::check_needs(table, &step, hosts).await
+            };
+            lacking.extend(needs.await.err().map(|fault| (steps.len(), placed(fault))));
+            if room == 0 {
+                return Err(too_large());
+            }
+            steps.push(Arc::new(step));
+        }
+        Graph::new(steps)
+            .map_err(|flaw| placed(tables[flaw.step].fault(flaw.key, flaw.problem)))?;
+        Ok(Self { plan, lacking })
+    }
+}
+
+/// A plan whose subtasks are still to be read.
+struct Outline<'a> {
+    plan: Plan,
+    defaults: Table<'a>,
+    tables: Vec<Table<'a>>,
+}
+
+fn outline<'a>(text: &'a str, hosts: &Hosts) -> Result<Outline<'a>, Fault> {
+    let document = DeTable::parse(text).map_err(|error| Fault {
+        at: error.span().map_or(0, |span| span.start),
+        problem: error.message().to_owned(),
+    })?;
+    let mut top = Table::new(0, document.into_inner())?;
+    let (id, parallel) = (top.take("id")?, top.take("parallel")?.unwrap_or(PARALLEL));
+    let parallel = NonZeroUsize::new(parallel)
+        .ok_or_else(|| top.fault("parallel", "parallel must be at least 1"))?;
+    let defaults = top.take_table("defaults")?.unwrap_or_default();
+    let tables = top.take_tables("subtask")?;
+    top.finish(|| KEYS.map(String::from).into())?;
+    step::check_defaults(&defaults, hosts)?;
+    let id = id.ok_or_else(|| top.fault("id", "the plan has no id"))?;
+    if tables.is_empty() {
+        return Err(top.fault("subtask", "the plan has no [[subtask]]"));
+    }
+    let definition = Definition { parallel, subtasks: Vec::with_capacity(tables.len()) };
+    Ok(Outline { plan: Plan { id, definition }, defaults, tables })
+}

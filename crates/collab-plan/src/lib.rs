@@ -1,0 +1,40 @@
+#![doc = include_str!("../README.md")]
+
+mod actions;
+mod briefing;
+mod control;
+mod definition;
+mod driver;
+mod file;
+mod graph;
+mod hosts;
+mod insiders;
+mod journal;
+mod machine;
+mod node;
+mod options;
+mod reason;
+mod remove;
+mod roster;
+mod runner;
+#[cfg(test)]
+mod simulation;
+mod staging;
+mod status;
+
+use collab_core::{Code, Error};
+pub use file::Plan;
+pub use hosts::{Background, HostFactory, Hosts};
+pub use machine::Amended;
+pub use node::{Node, NodeEvent};
+#[doc(hidden)]
+pub use options::read_text;
+pub use options::{Options, Span};
+pub use reason::{Reason, ReasonCode};
+pub use runner::{PlanRunner, Run};
+pub use status::{SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch, shell_word};
+
+/// Whether the error ends a driver's run, rather than one subtask's step.
+fn is_outage(error: &Error) -> bool {
+    matches!(error.code(), Code::StoreUnavailable | Code::CommitUnknown | Code::LeaseLost)
+}

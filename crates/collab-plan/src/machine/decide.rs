@@ -1,0 +1,380 @@
+//! Turning an input into the events that it causes.
+
+use std::{collections::HashSet, sync::Arc};
+
+use collab_core::{
+    Code, Error, ReviewId,
+    task::{AttemptId, Claim, Decision, Outcome, StopProof, SubtaskId},
+};
+use harness_session::host::TreeRecord;
+
+use proc_group::StopReport;
+
+use super::{
+    Actor, Agent, Attempt, Change, Doubt, DoubtKind, Event, Fact, Opening, Phase, Place, Question,
+    Report, Stage, State, Subtask, Verdict, amend,
+};
+use crate::{
+    Reason, ReasonCode,
+    definition::{AfterLoss, Definition},
+};
+
+/// The task's record has the same limit.
+const MAX_QUESTIONS: usize = 256;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    Amend(Arc<Definition>),
+    CancelAll,
+    RetryAll,
+    Cancel(Place),
+    Retry(Place),
+    /// Open the next attempt: for this agent, or as an offer.
+    Start {
+        place: Place,
+        claims: Vec<Claim>,
+        agent: Option<Agent>,
+    },
+    /// News of the attempt with this number. It is outdated once that is not the latest.
+    News {
+        place: Place,
+        number: u32,
+        news: News,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum News {
+    Accepted(Agent),
+    Resumed,
+    Stuck(Reason),
+    /// A background session is about to be launched.
+    Launching,
+    LaunchRefused(String),
+    Started {
+        conversation: Option<String>,
+        run: Option<String>,
+    },
+    Asked(Question),
+    Answered(Option<ReviewId>, Decision),
+    TurnEnded(Report),
+    Doubted(Doubt),
+    /// What a stop found. It covers the first `starts` of the attempt's processes.
+    Stopped {
+        proof: StopProof,
+        starts: u32,
+    },
+    /// The same, from a person who wants another attempt in place of an unknown one.
+    GivenUp {
+        proof: StopProof,
+        starts: u32,
+    },
+    /// A check is about to run in this tree. Earlier ones, the first `starts`, are proven stopped.
+    CheckStarting {
+        tree: TreeRecord,
+        starts: u32,
+    },
+    CheckEnded {
+        stop: StopReport,
+        verdict: Verdict,
+    },
+    Resolved(Outcome, String),
+}
+
+/// Why an input causes nothing.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Refusal {
+    /// The state has moved on since whoever sent it last looked.
+    Outdated,
+    /// It has ended, in this way.
+    NotCancellable(SubtaskId, &'static str),
+    StillOpen(AttemptId),
+    Completed(AttemptId),
+    NeverRan(SubtaskId),
+    Removed(SubtaskId),
+    Unproven(String),
+}
+
+pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<Event>, Refusal> {
+    let (place, changes) = match input {
+        Input::Amend(plan) => return Ok(amend(state, &plan).0),
+        Input::CancelAll => {
+            let events =
+                |place| cancel(&state.subtasks[place]).ok()?.pop().map(|it| state.event(place, it));
+            return Ok(state.places().filter_map(events).collect());
+        }
+        Input::RetryAll => {
+            let needs_it = |&place: &Place| {
+                let subtask = &state.subtasks[place];
+                subtask.stuck.is_some() || subtask.stage() == Stage::GivenUp
+            };
+            let events = |place| retry(state, place).ok()?.pop().map(|it| state.event(place, it));
+            return Ok(state.places().filter(needs_it).filter_map(events).collect());
+        }
+        Input::Cancel(place) => (place, cancel(&state.subtasks[place])?),
+        Input::Retry(place) => (place, retry(state, place)?),
+        Input::Start { place, claims, agent } => {
+            let subtask = &state.subtasks[place];
+            let (Actor::Coordinator(machine), Stage::ToRun, 0) =
+                (actor, subtask.stage(), subtask.missing)
+            else {
+                return Err(Refusal::Outdated);
+            };
+            let terms = Opening {
+                machine: agent.is_some().then(|| machine.clone()),
+                continues: subtask.continues().cloned(),
+                proof: subtask.step.job.proof(),
+            };
+            let to = agent.as_ref().map(|agent| agent.party.clone());
+            let changes = [Change::Opened { terms, claims, to }]
+                .into_iter()
+                .chain(agent.map(Change::Accepted));
+            let number = subtask.number() + 1;
+            return Ok(changes
+                .map(|change| Event::Subtask { place, number, change: change.into() })
+                .collect());
+        }
+        Input::News { place, number, news } => {
+            let subtask = &state.subtasks[place];
+            let changes = match (news, subtask.open()) {
+                _ if number != subtask.number() => return Err(Refusal::Outdated),
+                (News::Stuck(reason), _)
+                    if matches!(subtask.stage(), Stage::Open | Stage::ToRun) =>
+                {
+                    vec![Fact::Stuck(reason).into()]
+                }
+                (news, Some(attempt)) => advance(subtask, attempt, actor, news)?,
+                (_, None) => return Err(Refusal::Outdated),
+            };
+            (place, changes)
+        }
+    };
+    Ok(changes.into_iter().map(|change| state.event(place, change)).collect())
+}
+
+fn cancel(subtask: &Subtask) -> Result<Vec<Change>, Refusal> {
+    let ended = |how| Err(Refusal::NotCancellable(subtask.step.id.clone(), how));
+    match (subtask.stage(), subtask.open()) {
+        // Nobody may start on an offer before taking it, so nothing ran.
+        (_, Some(Attempt { phase: Phase::Offered, .. })) => {
+            Ok(vec![Change::Closed(Verdict::cancelled(), None)])
+        }
+        (_, Some(attempt)) if attempt.cancelled => Ok(Vec::new()),
+        (_, Some(_)) => Ok(vec![Change::CancelRequested]),
+        (Stage::ToRun, _) => Ok(vec![Change::CalledOff]),
+        (Stage::Completed, _) => ended("completed"),
+        _ if subtask.has_failed() => ended("failed"),
+        _ => ended("been cancelled"),
+    }
+}
+
+fn retry(state: &State, place: Place) -> Result<Vec<Change>, Refusal> {
+    let subtask = &state.subtasks[place];
+    let id = || state.attempt_id(place, subtask.number());
+    match subtask.stage() {
+        Stage::Open if subtask.stuck.is_some() => Ok(vec![Fact::Unstuck.into()]),
+        Stage::Open => Err(Refusal::StillOpen(id())),
+        Stage::Completed => Err(Refusal::Completed(id())),
+        _ if subtask.declared.is_none() => Err(Refusal::Removed(subtask.step.id.clone())),
+        Stage::ToRun if subtask.attempt.is_none() && subtask.stuck.is_none() => {
+            Err(Refusal::NeverRan(subtask.step.id.clone()))
+        }
+        Stage::ToRun | Stage::GivenUp => Ok(vec![Change::Retried]),
+    }
+}
+
+/// Every move of an open attempt.
+fn advance(
+    subtask: &Subtask,
+    attempt: &Attempt,
+    actor: &Actor,
+    news: News,
+) -> Result<Vec<Change>, Refusal> {
+    let terms = &subtask.step.job.terms;
+    let is_current = |starts: u32| starts == attempt.processes.starts;
+    Ok(match (news, &attempt.phase) {
+        (News::Accepted(agent), Phase::Offered)
+            if attempt.doubt.is_none() && !attempt.cancelled =>
+        {
+            vec![Change::Accepted(agent)]
+        }
+        (News::Accepted(agent), Phase::Assigned(_)) => vec![Change::Accepted(agent)],
+        (News::Resumed, _) if subtask.stuck.is_some() => vec![Fact::Unstuck.into()],
+        (News::Launching, Phase::Starting) if !attempt.cancelled => vec![Fact::LaunchBegun.into()],
+        (News::LaunchRefused(why), Phase::Launching) => {
+            let report = Verdict::failed(ReasonCode::CannotStart, why).into();
+            vec![Fact::LaunchRefused.into(), Change::Reported(report)]
+        }
+        (News::Started { conversation, run }, Phase::Starting | Phase::Launching) => {
+            vec![Change::Started { conversation, run }]
+        }
+        (News::Asked(question), Phase::Running) => {
+            let is_new = match question.review {
+                Some((_, seq)) => seq > attempt.asked_through,
+                None => attempt.questions.is_empty(),
+            };
+            let has_room = !attempt.was_unknown && attempt.questions.len() < MAX_QUESTIONS;
+            Vec::from_iter((is_new && has_room).then_some(Change::Asked(question)))
+        }
+        (News::Answered(review, decision), Phase::Running) => {
+            let open =
+                attempt.questions.iter().find(|open| open.review.map(|(id, _)| id) == review);
+            Vec::from_iter(open.map(|open| Change::Answered(open.message, decision)))
+        }
+        (News::TurnEnded(report), _) if attempt.is_in_turn() => vec![Change::Reported(report)],
+        (News::Doubted(doubt), _) => match doubt.kind {
+            _ if matches!(actor, Actor::Operator(_)) => return Err(Refusal::Unproven(doubt.why)),
+            DoubtKind::Lost | DoubtKind::Silent if !attempt.is_in_turn() => {
+                return Err(Refusal::Outdated);
+            }
+            DoubtKind::Lost
+                if terms.lost == AfterLoss::Continue && subtask.failures < terms.retries =>
+            {
+                let why = format!("The turn was lost: {}.", doubt.why);
+                vec![Change::Reported(Verdict::failed(ReasonCode::Lost, why).into())]
+            }
+            // It was unknown only because its machine was away, and that machine has the proof.
+            DoubtKind::Lost if attempt.was_silent => {
+                vec![Change::Doubted(doubt), Change::CancelRequested]
+            }
+            _ if attempt
+                .doubt
+                .as_ref()
+                .is_some_and(|known| *known == doubt || known.kind == DoubtKind::Lost) =>
+            {
+                Vec::new()
+            }
+            _ => vec![Change::Doubted(doubt)],
+        },
+        (News::Stopped { proof, starts }, phase) if is_current(starts) => {
+            if let Err(why) = suffices(attempt, &proof) {
+                return advance(
+                    subtask,
+                    attempt,
+                    actor,
+                    News::Doubted(Doubt { kind: DoubtKind::Unproven, why }),
+                );
+            }
+            match phase {
+                // A cancel that is on record wins, even over a check that has passed.
+                _ if attempt.cancelled => vec![Change::Closed(Verdict::cancelled(), Some(proof))],
+                Phase::Reported(verdict) if verdict.is_completed() && terms.check.is_some() => {
+                    vec![Fact::AgentStopped.into()]
+                }
+                Phase::Reported(verdict) => {
+                    let passed = || Verdict::completed("its turn completed");
+                    let verdict = if verdict.is_completed() { passed() } else { verdict.clone() };
+                    vec![if actor.is_coordinator() {
+                        Change::Closed(verdict, Some(proof))
+                    } else {
+                        Change::Checked(verdict)
+                    }]
+                }
+                Phase::Checked(verdict) if actor.is_coordinator() => {
+                    vec![Change::Closed(verdict.clone(), Some(proof))]
+                }
+                _ => return Err(Refusal::Outdated),
+            }
+        }
+        (News::GivenUp { proof, starts }, _) if is_current(starts) => {
+            suffices(attempt, &proof).map_err(Refusal::Unproven)?;
+            vec![Change::Closed(Verdict::cancelled(), Some(proof)), Change::Retried]
+        }
+        (News::CheckStarting { tree, starts }, Phase::Checking)
+            if is_current(starts) && !attempt.cancelled =>
+        {
+            vec![Fact::CheckStarted(tree).into()]
+        }
+        (News::CheckEnded { stop, verdict }, Phase::Checking) => {
+            vec![Fact::CheckStopped(stop).into(), Change::Checked(verdict)]
+        }
+        (News::Resolved(outcome, reason), _) => {
+            vec![Change::Closed(Verdict::new(outcome, ReasonCode::Resolved, reason), None)]
+        }
+        _ => return Err(Refusal::Outdated),
+    })
+}
+
+fn suffices(attempt: &Attempt, proof: &StopProof) -> Result<(), String> {
+    if !proof.stopped() {
+        return Err(format!("its processes are not proven gone: {}", proof.report()));
+    }
+    if proof.scope() < attempt.terms.proof {
+        return Err(
+            "it needs a contained stop proof, and its processes were only observed".to_owned()
+        );
+    }
+    Ok(())
+}
+
+impl State {
+    pub(super) fn event(&self, place: Place, change: Change) -> Event {
+        Event::Subtask { place, number: self.subtasks[place].number(), change: change.into() }
+    }
+}
+
+impl Input {
+    /// The subtask that it is about, unless that is the whole task.
+    pub(crate) fn place(&self) -> Option<Place> {
+        match self {
+            Self::Amend(_) | Self::CancelAll | Self::RetryAll => None,
+            Self::Cancel(place)
+            | Self::Retry(place)
+            | Self::Start { place, .. }
+            | Self::News { place, .. } => Some(*place),
+        }
+    }
+}
+
+/// Inputs that are decided on one state and committed together. That is sound because each is about
+/// a subtask of its own, and they share only slots, which are counted here, and claims, which the
+/// transaction checks.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    places: HashSet<Place>,
+    is_whole_task: bool,
+    pub slots_taken: usize,
+}
+
+impl Batch {
+    /// Makes room for an input about this subtask, or about the whole task, if there is any.
+    pub(crate) fn admit(&mut self, place: Option<Place>) -> bool {
+        match place {
+            _ if self.is_whole_task => false,
+            Some(place) => self.places.insert(place),
+            None => {
+                self.is_whole_task = self.places.is_empty();
+                self.is_whole_task
+            }
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.places.len()
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let (code, message) = match refusal {
+            Refusal::Outdated => {
+                (Code::AttemptClosed, "the attempt is closed, or has moved on".to_owned())
+            }
+            Refusal::NotCancellable(id, how) => {
+                (Code::NotCancellable, format!("subtask {id} has {how} already"))
+            }
+            Refusal::StillOpen(id) => (Code::AttemptOpen, format!("{id} is open; cancel it first")),
+            Refusal::Completed(id) => {
+                (Code::AttemptClosed, format!("{id} completed, and others may have built on it"))
+            }
+            Refusal::NeverRan(id) => {
+                (Code::UnknownSubtask, format!("subtask {id} is pending, and has had no attempt"))
+            }
+            Refusal::Removed(id) => {
+                (Code::UnknownSubtask, format!("subtask {id} is no longer in the plan"))
+            }
+            Refusal::Unproven(why) => (Code::ProofInsufficient, why),
+        };
+        Error::new(code, message)
+    }
+}

@@ -1,0 +1,73 @@
+//! What a task's record says. `journal::envelopes` gives each event its stored form.
+
+use collab_core::{
+    MessageId,
+    task::{Claim, Decision, Party, StopProof},
+};
+use harness_session::host::TreeRecord;
+use proc_group::StopReport;
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, Amendment, Doubt, Opening, Place, Question, Report, Verdict};
+use crate::Reason;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Event {
+    /// A new coordinator has this epoch.
+    TakenOver(u64),
+    Amended(Amendment),
+    /// `number` is that of the subtask's latest attempt, or 0.
+    Subtask {
+        place: Place,
+        number: u32,
+        change: Box<Change>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Change {
+    Opened {
+        terms: Opening,
+        claims: Vec<Claim>,
+        to: Option<Party>,
+    },
+    Accepted(Agent),
+    Started {
+        conversation: Option<String>,
+        run: Option<String>,
+    },
+    Asked(Question),
+    Answered(MessageId, Decision),
+    Reported(Report),
+    Checked(Verdict),
+    Doubted(Doubt),
+    CancelRequested,
+    /// The proof is there to be stored, and is not read back.
+    Closed(Verdict, Option<StopProof>),
+    /// A person asks for another attempt.
+    Retried,
+    /// A person wants no further attempt.
+    CalledOff,
+    Noted(Fact),
+}
+
+/// The changes that have no type of envelope of their own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fact {
+    LaunchBegun,
+    /// The host refused the launch, and did nothing.
+    LaunchRefused,
+    /// The agent is proven stopped, and the check is next.
+    AgentStopped,
+    CheckStarted(TreeRecord),
+    CheckStopped(StopReport),
+    Stuck(Reason),
+    Unstuck,
+}
+
+impl From<Fact> for Change {
+    fn from(fact: Fact) -> Self {
+        Self::Noted(fact)
+    }
+}

@@ -1,0 +1,309 @@
+//! The fold of a task's events. It holds facts, and no policy.
+
+use std::{ops::Range, sync::Arc};
+
+use collab_core::task::{AttemptId, Outcome, TaskId};
+use harness_session::Usage;
+use jiff::Timestamp;
+
+use super::{
+    Attempt, Change, CheckTree, DoubtKind, Event, Fact, Phase, Place, Processes, Text, Verdict,
+};
+use crate::{
+    Reason,
+    definition::{Definition, Step},
+    graph::Graph,
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct State {
+    pub task: TaskId,
+    pub epoch: u64,
+    pub parallel: usize,
+    pub subtasks: Vec<Subtask>,
+    pub graph: Graph,
+    /// How many attempts are at work, and how many wait for an answer.
+    working: usize,
+    asking: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Subtask {
+    /// What its attempts run.
+    pub step: Arc<Step>,
+    /// What the plan's latest text says, if it is still in it. An amendment that leaves a subtask
+    /// alone changes only this.
+    pub declared: Option<Arc<Step>>,
+    /// Whether `step` has changed since the latest attempt.
+    pub is_amended: bool,
+    pub attempt: Option<Box<Attempt>>,
+    /// How many of the subtasks that it comes after have not completed.
+    pub missing: usize,
+    /// What a person has asked for since the latest attempt.
+    pub request: Option<Request>,
+    pub stuck: Option<Stuck>,
+    /// How many attempts have failed since a person last asked for one.
+    pub failures: u32,
+    pub last_failure: Option<Text>,
+    /// Whether the last closed attempt ended without a judgement of its work.
+    pub was_cut_short: bool,
+    /// When its unbroken series of deferred attempts began, and how long that is.
+    pub deferred: Option<(Timestamp, u32)>,
+    pub started: Option<Timestamp>,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    Retry,
+    CallOff(Timestamp),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Stuck {
+    pub reason: Reason,
+    /// A later coordinator tries again.
+    pub epoch: u64,
+}
+
+impl State {
+    pub(crate) fn new(task: TaskId, definition: Definition) -> Result<Self, String> {
+        let graph = Graph::new(&definition.subtasks).map_err(|flaw| flaw.problem)?;
+        let subtasks = definition.subtasks.into_iter().map(Subtask::new).collect();
+        let parallel = definition.parallel.get();
+        let mut state = Self { task, epoch: 0, parallel, subtasks, graph, working: 0, asking: 0 };
+        state.count_missing();
+        Ok(state)
+    }
+
+    /// Folds in an event, and calls `touched` for each subtask whose next step may have changed.
+    pub(crate) fn apply(
+        &mut self,
+        event: Event,
+        at: Timestamp,
+        mut touched: impl FnMut(Place),
+    ) -> Result<(), String> {
+        match event {
+            Event::TakenOver(epoch) => {
+                self.epoch = epoch;
+                self.places()
+                    .filter(|&place| self.subtasks[place].stuck.is_some())
+                    .for_each(touched);
+            }
+            Event::Amended(amendment) => {
+                amendment.apply_to(self)?;
+                self.count_missing();
+                self.places().for_each(touched);
+            }
+            Event::Subtask { place, number, change } => {
+                let subtask = &mut self.subtasks[place];
+                let (was_completed, (worked, asked)) = (subtask.is_completed(), subtask.load());
+                subtask.apply(*change, number, at, self.epoch);
+                let (is_completed, (works, asks)) = (subtask.is_completed(), subtask.load());
+                self.working = self.working + works - worked;
+                self.asking = self.asking + asks - asked;
+                touched(place);
+                if is_completed != was_completed {
+                    for &later in &self.graph.dependants[place] {
+                        let missing = &mut self.subtasks[later].missing;
+                        *missing = if is_completed { *missing - 1 } else { *missing + 1 };
+                        touched(later);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn places(&self) -> Range<Place> {
+        0..self.subtasks.len()
+    }
+
+    /// How many more attempts may begin work. Up to `parallel` may wait for a person without a slot.
+    pub(crate) fn free_slots(&self) -> usize {
+        self.parallel.saturating_sub(self.working + self.asking.saturating_sub(self.parallel))
+    }
+
+    pub(crate) fn attempt_id(&self, place: Place, number: u32) -> AttemptId {
+        AttemptId::new(self.task.clone(), self.subtasks[place].step.id.clone(), number)
+    }
+
+    fn count_missing(&mut self) {
+        for place in self.places() {
+            let needs = self.graph.needs[place].iter();
+            let missing = needs.filter(|&&needed| !self.subtasks[needed].is_completed()).count();
+            self.subtasks[place].missing = missing;
+        }
+    }
+}
+
+impl Subtask {
+    pub(super) fn new(step: Arc<Step>) -> Self {
+        Self {
+            declared: Some(Arc::clone(&step)),
+            step,
+            is_amended: false,
+            attempt: None,
+            missing: 0,
+            request: None,
+            stuck: None,
+            failures: 0,
+            last_failure: None,
+            was_cut_short: false,
+            deferred: None,
+            started: None,
+            usage: Usage::default(),
+        }
+    }
+
+    /// The number of its latest attempt, or 0.
+    pub(crate) fn number(&self) -> u32 {
+        self.attempt.as_ref().map_or(0, |attempt| attempt.number)
+    }
+
+    pub(crate) fn open(&self) -> Option<&Attempt> {
+        self.attempt.as_deref().filter(|attempt| attempt.is_open())
+    }
+
+    /// How and when its latest attempt was closed.
+    pub(crate) fn closing(&self) -> Option<(&Verdict, Timestamp)> {
+        self.attempt.as_ref()?.closing()
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        self.request.is_none() && self.closing().is_some_and(|(verdict, _)| verdict.is_completed())
+    }
+
+    /// Its share in the counts of attempts that work and that ask.
+    fn load(&self) -> (usize, usize) {
+        match self.open().filter(|open| open.doubt.is_none() && self.stuck.is_none()) {
+            None | Some(Attempt { phase: Phase::Offered, .. }) => (0, 0),
+            Some(open) if open.questions.is_empty() => (1, 0),
+            Some(_) => (0, 1),
+        }
+    }
+
+    fn apply(&mut self, change: Change, number: u32, at: Timestamp, epoch: u64) {
+        match &change {
+            Change::Noted(Fact::Stuck(reason)) => {
+                self.stuck = Some(Stuck { reason: reason.clone(), epoch });
+            }
+            Change::Noted(Fact::Unstuck) => (self.stuck, self.deferred) = (None, None),
+            Change::Retried => {
+                (self.request, self.failures) = (Some(Request::Retry), 0);
+                (self.stuck, self.deferred) = (None, None);
+            }
+            Change::CalledOff => (self.request, self.stuck) = (Some(Request::CallOff(at)), None),
+            Change::CancelRequested => self.stuck = None,
+            Change::Reported(report) => add(&mut self.usage, &report.usage),
+            Change::Opened { terms, to, .. } => {
+                if self.stuck.take().is_some() {
+                    self.deferred = None;
+                }
+                (self.request, self.is_amended) = (None, false);
+                self.started.get_or_insert(at);
+                self.attempt = Some(Box::new(Attempt {
+                    number,
+                    opened: at,
+                    terms: terms.clone(),
+                    phase: to.clone().map_or(Phase::Offered, Phase::Assigned),
+                    agent: None,
+                    report: None,
+                    processes: Processes::default(),
+                    questions: Vec::new(),
+                    asked_through: 0,
+                    cancelled: false,
+                    doubt: None,
+                    was_unknown: false,
+                    was_silent: false,
+                }));
+            }
+            Change::Closed(verdict, _) => {
+                let (since, count) = self.deferred.take().unwrap_or((at, 0));
+                (self.stuck, self.was_cut_short) = (None, verdict.outcome != Outcome::Failed);
+                if verdict.outcome == Outcome::Deferred {
+                    self.deferred = Some((since, count.saturating_add(1)));
+                } else if verdict.outcome == Outcome::Failed {
+                    self.failures = self.failures.saturating_add(1);
+                    self.last_failure.insert(verdict.text.clone()).shrink();
+                }
+            }
+            _ => {}
+        }
+        if let Some(attempt) = self.attempt.as_mut().filter(|attempt| attempt.is_open()) {
+            attempt.apply(change, at);
+        }
+    }
+}
+
+impl Attempt {
+    fn apply(&mut self, change: Change, at: Timestamp) {
+        match change {
+            Change::Accepted(agent) => (self.agent, self.phase) = (Some(agent), Phase::Starting),
+            Change::Started { conversation, run } => {
+                if let Some(agent) = &mut self.agent {
+                    (agent.binding.conversation, agent.binding.run) = (conversation, run);
+                }
+                if self.is_in_turn() {
+                    self.phase = Phase::Running;
+                }
+            }
+            Change::Asked(question) => {
+                self.asked_through = question.review.map_or(0, |(_, seq)| seq);
+                self.questions.push(question);
+            }
+            Change::Answered(message, _) => self.questions.retain(|open| open.message != message),
+            Change::Reported(report) => {
+                self.advance(Phase::Reported(report.verdict.clone()));
+                self.report = Some(report);
+            }
+            Change::Checked(verdict) => self.advance(Phase::Checked(verdict)),
+            Change::Doubted(doubt) => {
+                self.was_silent |= doubt.kind == DoubtKind::Silent;
+                (self.doubt, self.was_unknown) = (Some(doubt), true);
+                self.questions.clear();
+            }
+            Change::CancelRequested => self.cancelled = true,
+            Change::Closed(mut verdict, _) => {
+                verdict.text.shrink();
+                self.report.iter_mut().for_each(|report| report.verdict.text.shrink());
+                self.processes.check.take_if(|check| matches!(check, CheckTree::Stopped(_)));
+                (self.phase, self.questions) = (Phase::Closed { verdict, at }, Vec::new());
+            }
+            Change::Noted(Fact::LaunchBegun) => {
+                (self.phase, self.processes.launched) = (Phase::Launching, true);
+                self.processes.starts += 1;
+            }
+            Change::Noted(Fact::LaunchRefused) => {
+                (self.phase, self.processes.launched) = (Phase::Starting, false);
+            }
+            Change::Noted(Fact::AgentStopped) => self.advance(Phase::Checking),
+            Change::Noted(Fact::CheckStarted(tree)) => {
+                self.advance(Phase::Checking);
+                self.processes.check = Some(CheckTree::Running(tree));
+                self.processes.starts += 1;
+            }
+            Change::Noted(Fact::CheckStopped(report)) => {
+                self.processes.check = Some(CheckTree::Stopped(report));
+            }
+            Change::Noted(Fact::Stuck(_) | Fact::Unstuck)
+            | Change::Opened { .. }
+            | Change::Retried
+            | Change::CalledOff => {}
+        }
+    }
+
+    /// News from beyond the turn's end, which ends any doubt.
+    fn advance(&mut self, phase: Phase) {
+        (self.phase, self.doubt) = (phase, None);
+        self.questions.clear();
+    }
+}
+
+pub(crate) fn add(total: &mut Usage, more: &Usage) {
+    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
+    total.cached_input_tokens = total.cached_input_tokens.saturating_add(more.cached_input_tokens);
+    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
+    total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.reasoning_tokens);
+    total.cost_usd = total.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
+}

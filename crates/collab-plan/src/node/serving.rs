@@ -1,0 +1,123 @@
+//! A node's work under one lease: a driver for each task that has offers.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
+
+use collab_core::{
+    Error,
+    store::Lease,
+    task::{AttemptId, Board, Party, TaskId},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::{AbortHandle, JoinSet},
+    time::{Instant, MissedTickBehavior, interval},
+};
+
+use super::{Node, NodeEvent, Share, share::Demands};
+use crate::{
+    driver::Driver,
+    is_outage,
+    journal::Journal,
+    machine::Actor,
+    roster::{Notice, own_stream},
+};
+
+const EVENTS: usize = 64;
+
+/// A task that has or had a driver.
+struct Served {
+    driver: AbortHandle,
+    /// When it last had an open offer, or when its driver failed.
+    needed_at: Instant,
+}
+
+pub(super) async fn serve(
+    node: &Node,
+    lease: &Lease,
+    notify: &mut (impl FnMut(NodeEvent) + Send),
+) -> Result<Infallible, Error> {
+    let (plans, board) = (&node.plans, Board::new(Arc::clone(&node.plans.store)));
+    let ((demands, mut demanded), (events, mut told)) =
+        (watch::channel(Demands::new()), mpsc::channel(EVENTS));
+    let (mut drivers, mut served) = (JoinSet::new(), HashMap::<TaskId, Served>::new());
+    let mut posted = notice(node, &Demands::new());
+    posted.post(&*plans.store, lease).await?;
+    notify(NodeEvent::Ready);
+    let (mut position, mut tidying) = (0, interval(plans.lease_time / 3));
+    tidying.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let mut changed = Box::pin(board.changed(position));
+        loop {
+            tokio::select! {
+                changed = &mut changed => {
+                    position = changed?;
+                    break;
+                }
+                _ = tidying.tick() => break,
+                Some(event) = told.recv() => notify(event),
+                Ok(()) = demanded.changed() => {
+                    let notice = notice(node, &demanded.borrow_and_update());
+                    if notice != posted {
+                        notice.post(&*plans.store, lease).await?;
+                        posted = notice;
+                    }
+                }
+                Some(joined) = drivers.join_next() => match joined {
+                    Ok((_, Err(error))) if is_outage(&error) => return Err(error),
+                    Ok((attempt, Err(error))) => notify(NodeEvent::Failed { attempt, error }),
+                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                    _ => {}
+                },
+            }
+        }
+        drop(changed);
+        let mut new = Vec::new();
+        for attempt in board.placed().await? {
+            match served.get_mut(&attempt.task) {
+                Some(task) if task.driver.is_finished() => {}
+                Some(task) => task.needed_at = Instant::now(),
+                None => new.push((
+                    Share::new(attempt.task.clone(), node.slots.get(), &demands, events.clone()),
+                    attempt,
+                )),
+            }
+        }
+        // A driver is kept for a while, so that a plan is not read anew for each of its offers. One that
+        // has failed is then replaced.
+        for (_, idle) in served.extract_if(|_, task| task.needed_at.elapsed() > plans.lease_time) {
+            idle.driver.abort();
+        }
+        for (share, attempt) in new {
+            let task = attempt.task.clone();
+            let driver = drivers.spawn(drive(node.clone(), lease.clone(), share, attempt));
+            served.insert(task, Served { driver, needed_at: Instant::now() });
+        }
+    }
+}
+
+async fn drive(
+    node: Node,
+    lease: Lease,
+    share: Share,
+    attempt: AttemptId,
+) -> (AttemptId, Result<(), Error>) {
+    let name = own_stream().to_string();
+    let driven = async {
+        let mut journal = Journal::open(&node.plans.store, &attempt.task).await?;
+        journal.ledger.fence(lease);
+        journal.party = Party::operator(&name);
+        Driver::new(&node.plans, journal, Actor::Node { name, labels: node.labels }, Some(share))
+            .run()
+            .await
+    };
+    let result = driven.await;
+    (attempt, result)
+}
+
+fn notice(node: &Node, demands: &Demands) -> Notice {
+    Notice {
+        name: node.name.clone().unwrap_or_else(|| own_stream().to_string()),
+        labels: node.labels.clone(),
+        refusals: demands.values().flat_map(|demand| demand.refusals.clone()).collect(),
+    }
+}

@@ -1,0 +1,287 @@
+//! Becoming a plan's coordinator.
+
+use std::{fmt, path::Path, sync::Arc, time::Duration};
+
+use collab_core::{
+    Code, Error, SessionId,
+    store::{IntoStore, Store},
+    task::{Party, Task, TaskId},
+};
+use harness_session::{HeldLease, Launcher, Session};
+use proc_group::MachineId;
+
+use crate::{
+    Amended, Hosts, Plan, TaskStatus,
+    definition::Step,
+    driver::Driver,
+    file::Draft,
+    journal::Journal,
+    machine::{Actor, Input, Stage, State, amend},
+    status::{self, Texts},
+};
+
+/// Runs plans in a store, and reads and steers their tasks.
+#[derive(Clone)]
+pub struct PlanRunner {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) launcher: Arc<dyn Launcher>,
+    pub(crate) hosts: Hosts,
+    pub(crate) lease_time: Duration,
+}
+
+/// A task whose coordinator this process has become.
+///
+/// Dropping it, or the future of [`finish`](Self::finish), leaves the agents running. A later run
+/// of the same plan adopts them.
+#[derive(Debug)]
+#[must_use = "nothing is assigned until `finish` is awaited"]
+pub struct Run {
+    plans: PlanRunner,
+    journal: Journal,
+    lease: HeldLease,
+    position: u64,
+}
+
+impl PlanRunner {
+    /// A runner whose attempts are served by the workers that `launcher` starts. Give the workers
+    /// the same `hosts`.
+    pub fn new(store: impl IntoStore, launcher: impl Launcher, hosts: Hosts) -> Self {
+        Self {
+            store: store.into_store(),
+            launcher: Arc::new(launcher),
+            hosts,
+            lease_time: HeldLease::DEFAULT_TIME,
+        }
+    }
+
+    /// Sets how long its leases outlast their last renewal. Give the workers the same.
+    #[must_use]
+    pub fn lease_time(self, time: Duration) -> Self {
+        Self {
+            lease_time: time.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)),
+            ..self
+        }
+    }
+
+    /// Like [`Plan::load`], but only the subtasks that are still to start or to be checked in this
+    /// store need their folders and files.
+    pub async fn load(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
+        self.load_as(path, None).await
+    }
+
+    /// Like [`load`](Self::load), for the task with this id if one is given.
+    pub async fn load_as(&self, path: impl AsRef<Path>, id: Option<TaskId>) -> Result<Plan, Error> {
+        let draft = Draft::load(path.as_ref(), &self.hosts).await?.with_id(id);
+        let journal = if draft.is_whole() { None } else { self.existing(draft.plan.id()).await? };
+        draft.accept(|step| {
+            let state = &journal.as_ref()?.state;
+            let subtask = &state.subtasks[state.graph.place(&step.id)?];
+            let is_finished = match subtask.stage() {
+                Stage::ToRun => false,
+                Stage::Open => step.job.terms.check.is_none(),
+                Stage::Completed | Stage::GivenUp => true,
+            };
+            subtask.declared.clone().filter(|_| is_finished)
+        })
+    }
+
+    /// [Starts](Self::start) the plan and [finishes](Run::finish) it.
+    pub async fn run(&self, plan: &Plan) -> Result<TaskStatus, Error> {
+        self.start(plan).await?.finish().await
+    }
+
+    /// [Submits](Self::submit) the plan, and takes its task over with a new epoch.
+    ///
+    /// It is refused with `lease_held` while the task has a live coordinator.
+    pub async fn start(&self, plan: &Plan) -> Result<Run, Error> {
+        self.take_over(self.open_or_create(plan).await?).await
+    }
+
+    /// Takes a task over with the plan that it has in the store.
+    pub async fn resume(&self, task: &TaskId) -> Result<Run, Error> {
+        let journal = self.journal(task).await?;
+        self.require_runnable(to_run(&journal.state)).await?;
+        self.take_over(journal).await
+    }
+
+    /// Makes the plan's task unless it exists, and starts nothing.
+    ///
+    /// It is refused with `task_exists` if the task has another plan.
+    pub async fn submit(&self, plan: &Plan) -> Result<(), Error> {
+        self.open_or_create(plan).await.map(drop)
+    }
+
+    /// Makes the refusals of [`submit`](Self::submit), and stores nothing.
+    pub async fn check(&self, plan: &Plan) -> Result<(), Error> {
+        self.checked(plan).await.map(drop)
+    }
+
+    /// Changes the plan of a task, beside a live coordinator or without one. If there is no such
+    /// task yet, it does nothing.
+    pub async fn amend(&self, plan: &Plan) -> Result<Amended, Error> {
+        let Some(mut journal) = self.existing(plan.id()).await? else {
+            return Ok(Amended::default());
+        };
+        self.require_outsider(&journal.state).await?;
+        let state = &journal.state;
+        let is_new = |step: &&Step| {
+            state.graph.place(&step.id).is_none_or(|place| *state.subtasks[place].step != **step)
+        };
+        self.require_runnable(
+            plan.definition.subtasks.iter().map(|step| &**step).filter(is_new).collect(),
+        )
+        .await?;
+        journal.submit(Input::Amend(Arc::new(plan.definition.clone()))).await?;
+        Ok(amend(&journal.state, &plan.definition).1)
+    }
+
+    /// The process that coordinates the task now, on its machine.
+    pub async fn coordinator(&self, task: &TaskId) -> Result<Option<u32>, Error> {
+        let stream = collab_core::store::StreamName::new("task", task);
+        Ok(HeldLease::holder(&*self.store, &stream).await?.map(|process| process.pid()))
+    }
+
+    async fn open_or_create(&self, plan: &Plan) -> Result<Journal, Error> {
+        if let Some(journal) = self.checked(plan).await? {
+            return Ok(journal);
+        }
+        Task::create_typed(Arc::clone(&self.store), plan.id().clone(), &plan.definition).await?;
+        Journal::with_plan(&self.store, plan.id(), plan.definition.clone()).await
+    }
+
+    async fn checked(&self, plan: &Plan) -> Result<Option<Journal>, Error> {
+        let Some(journal) = self.existing(plan.id()).await? else {
+            let steps = plan.definition.subtasks.iter().map(|step| &**step).collect();
+            return self.require_runnable(steps).await.map(|()| None);
+        };
+        if let Some(difference) = journal.state.difference(&plan.definition) {
+            let message = format!(
+                "task {} has another plan: {difference}; apply the change with --amend, or choose a new id",
+                plan.id()
+            );
+            return Err(Error::new(Code::TaskExists, message));
+        }
+        self.require_runnable(to_run(&journal.state)).await?;
+        Ok(Some(journal))
+    }
+
+    /// Says what can be known before any agent starts.
+    async fn require_runnable(&self, steps: Vec<&Step>) -> Result<(), Error> {
+        self.require_no_own_claim(&steps).await?;
+        for step in steps.iter().filter(|step| step.job.terms.on.is_none()) {
+            self.hosts.host(&step.job.terms.host, &step.job.options)?.profile()?;
+        }
+        Ok(())
+    }
+
+    async fn take_over(&self, mut journal: Journal) -> Result<Run, Error> {
+        let party =
+            Party::agent(format!("coordinator {} on {}", std::process::id(), MachineId::current()));
+        // A handle of its own, whose copy of the record goes with it.
+        let task = Task::open(Arc::clone(&self.store), journal.state.task.clone()).await?;
+        let (lease, _) =
+            match HeldLease::coordinate(&self.store, &task, party.clone(), self.lease_time).await {
+                Err(error) if error.code() == Code::LeaseHeld => {
+                    return Err(self.has_coordinator(task.id()).await?);
+                }
+                taken => taken?,
+            };
+        journal.ledger.fence(lease.lease().clone());
+        journal.party = party;
+        Ok(Run { plans: self.clone(), journal, lease, position: task.position().await? })
+    }
+
+    pub(crate) async fn has_coordinator(&self, task: &TaskId) -> Result<Error, Error> {
+        let pid = self
+            .coordinator(task)
+            .await?
+            .map(|pid| format!(" (process {pid})"))
+            .unwrap_or_default();
+        Ok(Error::new(Code::LeaseHeld, format!("task {task} already has a coordinator{pid}")))
+    }
+
+    pub(crate) async fn journal(&self, task: &TaskId) -> Result<Journal, Error> {
+        Journal::open(&self.store, task).await
+    }
+
+    async fn existing(&self, task: &TaskId) -> Result<Option<Journal>, Error> {
+        match self.journal(task).await {
+            Err(error) if error.code() == Code::UnknownTask => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
+    pub(crate) async fn attach(&self, session: SessionId) -> Result<Session, Error> {
+        Session::attach(Arc::clone(&self.store), session, Arc::clone(&self.launcher)).await
+    }
+}
+
+fn to_run(state: &State) -> Vec<&Step> {
+    state
+        .subtasks
+        .iter()
+        .filter(|subtask| subtask.stage() == Stage::ToRun)
+        .map(|subtask| &*subtask.step)
+        .collect()
+}
+
+impl Run {
+    /// The task, to follow its [log](Task::log).
+    pub fn task(&self) -> Task {
+        self.journal.task().clone()
+    }
+
+    /// Where the task's log stood when this run took it over.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Runs subtasks until nothing more can happen without a person, and gives the lease back.
+    ///
+    /// A review does not end it: the attempt waits for its answer.
+    pub async fn finish(self) -> Result<TaskStatus, Error> {
+        let Self { plans, journal, lease, .. } = self;
+        let had_ended = status::has_ended(&journal.state);
+        let attempts =
+            |state: &State| state.subtasks.iter().map(|it| u64::from(it.number())).sum::<u64>();
+        let before = attempts(&journal.state);
+        let mut driver =
+            Driver::new(&plans, journal, Actor::Coordinator(MachineId::current()), None);
+        let coordinated = async {
+            loop {
+                driver.run().await?;
+                // A retry or an amendment that came in just now is not left without a coordinator.
+                let mut last = driver.journal.begin();
+                last.inner.writes().release(lease.lease());
+                if last.commit().await? {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            coordinated = coordinated => coordinated,
+            lost = lease.lost() => Err(lost),
+        }?;
+        let status = status::read(&plans, &driver.journal, Texts::Whole).await?;
+        Ok(TaskStatus {
+            replayed: had_ended && attempts(&driver.journal.state) == before,
+            ..status
+        })
+    }
+}
+
+impl fmt::Debug for PlanRunner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PlanRunner")
+            .field("store", &self.store)
+            .field("hosts", &self.hosts)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// A check for the compiler: a run can be finished on a task of its own.
+    const _: fn(super::Run) = |run| drop(tokio::spawn(run.finish()));
+}

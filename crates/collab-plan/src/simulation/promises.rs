@@ -1,0 +1,149 @@
+//! What must hold, by books that are kept apart from the machine's state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use collab_core::task::{Claim, Outcome};
+
+use super::world::{Key, Turn, World};
+use crate::{
+    ReasonCode,
+    machine::{Change, Event, Fact, Phase, Place, Subtask},
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Promises {
+    claims: BTreeMap<Key, Vec<Claim>>,
+    prompted: BTreeSet<Key>,
+    completed: BTreeSet<Place>,
+    cancel_requested: BTreeSet<Key>,
+    /// Subtasks that a person was told are cancelled, and has not asked for since.
+    cancelled: BTreeSet<Place>,
+    /// When each subtask was last asked for again, by the length of the log.
+    retried: BTreeMap<Place, usize>,
+    failures: BTreeMap<Place, u32>,
+    /// A person's word was given for these, so nothing is promised of their processes.
+    resolved: BTreeSet<Key>,
+    pub passed: BTreeSet<Key>,
+}
+
+impl World {
+    /// Called before any of a transaction's events is applied.
+    pub(super) fn check_slots(&self, events: &[Event]) {
+        let begins = |event: &&Event| matches!(event, Event::Subtask { change, .. } if matches!(**change, Change::Accepted(_)));
+        let is_live = |subtask: &&Subtask| {
+            subtask.stuck.is_none()
+                && subtask.open().is_some_and(|open| open.agent.is_some() && open.doubt.is_none())
+        };
+        let live = self.state.subtasks.iter().filter(is_live);
+        let asking =
+            live.clone().filter(|subtask| !subtask.open().unwrap().questions.is_empty()).count();
+        let (begun, parallel) = (events.iter().filter(begins).count(), self.state.parallel);
+        assert!(
+            begun == 0 || live.count() - asking.min(parallel) + begun <= parallel,
+            "too many attempts begin work"
+        );
+    }
+
+    /// Called before the event is applied.
+    pub(super) fn check_event(&mut self, event: &Event) {
+        let Event::Subtask { place, number, change } = event else { return };
+        let (key, subtask) = ((*place, *number), &self.state.subtasks[*place]);
+        let is_at_work = self.at_work().any(|working| working == key);
+        let books = &mut self.promises;
+        let met = match &**change {
+            Change::Opened { claims, terms, .. } => {
+                let needs = &self.state.graph.needs[*place];
+                assert!(
+                    needs.iter().all(|needed| books.completed.contains(needed)),
+                    "a dependant runs early"
+                );
+                assert!(!books.completed.contains(place), "completed work runs again");
+                assert!(!books.cancelled.contains(place), "an attempt follows a cancel");
+                let failures = books.failures.get(place).copied().unwrap_or(0);
+                assert!(
+                    failures <= subtask.step.job.terms.retries,
+                    "it has more attempts than retries"
+                );
+                books.claims.insert(key, claims.clone());
+                terms.continues.as_ref().map(|_| "continued")
+            }
+            Change::Accepted(_) => subtask.step.job.terms.on.as_ref().map(|_| "taken"),
+            Change::CancelRequested => {
+                books.cancel_requested.insert(key);
+                let has_passed = matches!(&subtask.open().unwrap().phase, Phase::Checked(verdict) if verdict.is_completed());
+                has_passed.then_some("cancel of a passed check")
+            }
+            Change::Closed(verdict, _) => {
+                books.completed.extend(verdict.is_completed().then_some(*place));
+                *books.failures.entry(*place).or_default() +=
+                    u32::from(verdict.outcome == Outcome::Failed);
+                if verdict.code == Some(ReasonCode::Resolved) {
+                    books.resolved.insert(key);
+                    Some("resolved")
+                } else {
+                    assert!(!is_at_work, "claims are released under a live process");
+                    let is_overridden = books.cancel_requested.contains(&key)
+                        && verdict.outcome != Outcome::Cancelled;
+                    assert!(!is_overridden, "a cancel that is on record was overridden");
+                    let has_ended = matches!(self.turns.get(&key), Some(Turn::Ended(end)) if end.is_completed());
+                    let has_passed =
+                        subtask.step.job.terms.check.is_none() || books.passed.contains(&key);
+                    assert!(
+                        !verdict.is_completed() || has_ended && has_passed,
+                        "unchecked work is accepted"
+                    );
+                    (verdict.code == Some(ReasonCode::RateLimit)).then_some("rate limit")
+                }
+            }
+            Change::Retried => {
+                books.cancelled.remove(place);
+                books.failures.remove(place);
+                books.retried.insert(*place, self.log.len());
+                None
+            }
+            Change::Doubted(_) => Some("unknown"),
+            Change::Noted(Fact::Stuck(_)) => Some("stuck"),
+            _ => None,
+        };
+        self.met.extend(met);
+    }
+
+    /// Called before an agent gets its prompt.
+    pub(super) fn check_prompt(&mut self, key: Key) {
+        assert!(self.promises.prompted.insert(key), "a prompt is sent twice");
+        self.check_start(key);
+    }
+
+    /// Called before an agent or a check begins work.
+    pub(super) fn check_start(&self, key: Key) {
+        let books = &self.promises;
+        if books.resolved.contains(&key) {
+            return;
+        }
+        assert!(
+            !books.cancelled.contains(&key.0),
+            "a process starts after its cancel was reported"
+        );
+        for other in self.at_work().filter(|other| !books.resolved.contains(other)) {
+            assert_ne!(other.0, key.0, "a subtask has two processes at work");
+            let overlaps =
+                books.claims[&other].iter().any(|claim| books.claims[&key].contains(claim));
+            assert!(!overlaps, "two attempts work under one claim");
+        }
+    }
+
+    /// A cancel that was committed when the log had this length has told its person that it worked.
+    pub(super) fn report_cancel(&mut self, place: Place, since: usize) {
+        if self.promises.retried.get(&place).is_none_or(|&retried| retried < since) {
+            let books = &self.promises;
+            let is_at_work =
+                self.at_work().any(|key| key.0 == place && !books.resolved.contains(&key));
+            assert!(
+                !is_at_work && !books.completed.contains(&place),
+                "a cancel is reported, and is not true"
+            );
+            self.promises.cancelled.insert(place);
+            self.met.insert("cancel reported");
+        }
+    }
+}

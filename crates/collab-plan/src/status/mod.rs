@@ -1,0 +1,155 @@
+//! A plan's task at one instant.
+
+mod read;
+
+use std::fmt;
+
+use collab_core::{
+    SessionId,
+    task::{RunState, SubtaskId, TaskId},
+};
+use harness_session::{Denial, Review, Usage};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::read::Watch;
+pub(crate) use self::read::{Texts, has_ended, read};
+use crate::Reason;
+
+/// A task as its record and its sessions describe it.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TaskStatus {
+    /// The task.
+    pub task: TaskId,
+    /// Where it stands as a whole.
+    pub state: TaskState,
+    /// How many coordinators it has had.
+    pub owner_epoch: u64,
+    /// The process that coordinates it now, on its machine.
+    pub coordinator_pid: Option<u32>,
+    /// What the task as a whole waits for, such as a coordinator.
+    pub reason: Option<Reason>,
+    /// What all its attempts have used.
+    pub usage: Usage,
+    /// When its first attempt was opened.
+    #[schemars(with = "Option<String>")]
+    pub started: Option<Timestamp>,
+    /// When its last subtask ended, once nothing more can run.
+    #[schemars(with = "Option<String>")]
+    pub ended: Option<Timestamp>,
+    /// Whether a run found that it had ended before, and so ran nothing.
+    pub replayed: bool,
+    /// Its subtasks, in the order of the plan.
+    pub subtasks: Vec<SubtaskStatus>,
+}
+
+/// One subtask, by its latest attempt.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SubtaskStatus {
+    /// The subtask.
+    pub id: SubtaskId,
+    /// Where it stands.
+    pub state: SubtaskState,
+    /// Whether its agent is done and its check runs.
+    pub checking: bool,
+    /// Its host's name.
+    pub host: String,
+    /// The attempt's number, or 0 before the first.
+    pub attempt: u32,
+    /// The attempt's session.
+    pub session: Option<SessionId>,
+    /// Whether the attempt is open, and so holds whatever it claimed.
+    pub claims_held: bool,
+    /// The reviews that can be answered in its session.
+    pub reviews: Vec<Review>,
+    /// For people: what it waits for, or why it ended.
+    pub note: Option<String>,
+    /// Why it has failed or was cancelled, or what it waits for.
+    pub reason: Option<Reason>,
+    /// The attempt's report.
+    pub text: Option<String>,
+    /// That report as data, if the subtask has a schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// What the agent tried in that attempt, and was not allowed to do.
+    pub denied: Vec<Denial>,
+    /// What all its attempts have used.
+    pub usage: Usage,
+    /// When its first attempt was opened.
+    #[schemars(with = "Option<String>")]
+    pub started: Option<Timestamp>,
+    /// When it ended. A subtask that is to be tried again has not.
+    #[schemars(with = "Option<String>")]
+    pub ended: Option<Timestamp>,
+    /// What its host said to a [probe](crate::PlanRunner::probe).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<RunState>,
+}
+
+/// Where a task stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TaskState {
+    /// It has work that needs only a coordinator.
+    Running,
+    /// A review waits, an attempt is unknown, or a subtask is stuck.
+    NeedsInput,
+    /// Every subtask completed.
+    Completed,
+    /// Nothing more can run, and a subtask failed.
+    Failed,
+    /// Nothing more can run, and a subtask was cancelled.
+    Cancelled,
+}
+
+/// Where a subtask stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SubtaskState {
+    /// It has had no attempt.
+    Pending,
+    /// No agent has accepted its attempt yet.
+    Assigned,
+    /// Its agent is starting.
+    Accepted,
+    /// Its agent or its check is at work.
+    Running,
+    /// It waits for an answer or an approval.
+    NeedsInput,
+    /// How its turn ended is not known. It holds its claims.
+    Unknown,
+    /// Something must be repaired first. That uses no retry, and the next run tries again.
+    Stuck,
+    /// Its work was accepted.
+    Completed,
+    /// Its latest attempt failed.
+    Failed,
+    /// It was given up.
+    Cancelled,
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for SubtaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Quotes an id, so that a command that names it can be pasted into a shell.
+#[doc(hidden)]
+pub fn shell_word(id: &str) -> String {
+    let is_plain =
+        id.chars().all(|character| character.is_alphanumeric() || "-_.:".contains(character));
+    if is_plain { id.to_owned() } else { format!("'{}'", id.replace('\'', r"'\''")) }
+}
