@@ -46,11 +46,12 @@ pub(super) async fn land(context: &mut Context, args: LandArgs) -> Result<Exit, 
 
     let here = std::env::current_dir()
         .map_err(|error| Error::caused(Code::MissingDirectory, "cannot find this folder", error))?;
-    let (repository, mut changes) = (Repository::open(here).await?, Vec::new());
-    for branch in &args.branches {
-        let message = Message::new(&format!("Merge branch '{branch}'"), "");
-        changes.push((branch.clone(), Change::merge(&repository, branch, &message).await?));
-    }
+    let repository = Repository::open(here).await?;
+    let message = |branch: &str| Message::new(&format!("Merge branch '{branch}'"), "");
+    let named: Vec<_> =
+        args.branches.iter().map(|branch| (branch.as_str(), message(branch))).collect();
+    let changes = Change::merges(&repository, &named).await?;
+    let changes = args.branches.into_iter().zip(changes).collect();
     let folders = ProjectDirs::from("", "", "collab")
         .ok_or_else(|| Error::new(Code::Io, "there is no home folder to keep worktrees in"))?;
     let store = context.stores.open().await?;
@@ -95,16 +96,21 @@ async fn see_through(
                 landing.cancel(branch).await?
             }
         };
-        let (line, word) = match &outcome {
-            Outcome::Landed { commit } => (Line::Landed { branch, commit: Some(commit) }, "landed"),
-            Outcome::Unchanged => (Line::Landed { branch, commit: None }, "landed"),
+        let (line, words) = match &outcome {
+            Outcome::Landed { commit } => (
+                Line::Landed { branch, commit: Some(commit) },
+                format!("landed {branch} as {commit:.12}"),
+            ),
+            Outcome::Unchanged => {
+                (Line::Landed { branch, commit: None }, format!("landed {branch} already"))
+            }
             outcome => {
                 exit = Exit::Failed;
-                (Line::Rejected { branch, outcome }, "rejected")
+                let why = outcome.to_string().replace('\n', "\n    ");
+                (Line::Rejected { branch, outcome }, format!("rejected {branch}: {why}"))
             }
         };
-        let words = || format!("{word} {branch}: {}", outcome.to_string().replace('\n', "\n    "));
-        context.console.result(line, words).await?;
+        context.console.result(line, || words).await?;
     }
     Ok(exit)
 }

@@ -82,6 +82,17 @@ pub(crate) async fn write(path: &Path, bytes: Vec<u8>) -> Result {
     .await
 }
 
+/// Syncs those of these files under `root` that exist, and the folders that name them.
+pub(crate) async fn sync(root: &Path, paths: Vec<PathBuf>) -> Result {
+    with("sync what is in", root, move |root| {
+        let all: HashSet<_> = paths.iter().flat_map(|path| path.ancestors()).collect();
+        all.iter().try_for_each(|path| {
+            optional(File::open(root.join(path)))?.map_or(Ok(()), |it| it.sync_all())
+        })
+    })
+    .await
+}
+
 /// Makes `to` another name of an index, which git only ever replaces whole. Unlike a plain copy it
 /// keeps the time, by which git tells the files that changed in the same instant.
 pub(crate) async fn copy_index(from: &Path, to: &Path) -> Result {

@@ -232,8 +232,7 @@ pub(crate) fn status_entries(status: &[u8]) -> impl Iterator<Item = (&[u8], Path
 pub(crate) async fn find_commit(git: &Call, revision: &str) -> Result<Option<String>> {
     let parse = git.to("rev-parse --quiet --verify --end-of-options");
     let found = parse.arg(format!("{revision}^{{commit}}")).answer().await?;
-    // Git also answers for `^main`, which names no commit.
-    Ok(found.map(|id| call::line(&id)).filter(|id| id.bytes().all(|it| it.is_ascii_hexdigit())))
+    Ok(found.map(|id| call::line(&id)))
 }
 
 async fn version(environment: &Environment) -> Result<Version> {

@@ -1,6 +1,6 @@
 //! Merging and checking, as the machine asks for them. Neither changes anything that a user sees.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use collab_core::{Code, Error};
 
@@ -124,12 +124,25 @@ impl Lander {
         signed.map_err(|error| Error::caused(Code::GitFailed, "its commit cannot be signed", error))
     }
 
-    pub(super) async fn check(&self, commit: &str) -> Result<Input> {
+    /// Puts all that a commit adds on disk. Our git syncs what it writes, but others' need not have.
+    async fn sync(&self, base: &str, commit: &str) -> Result {
+        let added = self
+            .repository
+            .objects()
+            .to("rev-list --objects --no-object-names --missing=allow-promisor");
+        let added = added.args([commit, "--not", base, "--"]).line().await?;
+        let loose = added.lines().filter_map(|id| id.split_at_checked(2));
+        let loose = loose.map(|(folder, name)| Path::new(folder).join(name)).collect();
+        files::sync(&self.repository.common_dir().join("objects"), loose).await
+    }
+
+    pub(super) async fn check(&self, base: &str, commit: &str) -> Result<Input> {
         let mut checkout = self.pool.for_check().await?;
         let checked = async {
             checkout.reset(commit).await?;
             checkout.set_up(&self.settings).await?;
-            checkout.run("The check", &self.settings.check, self.settings.limit()).await
+            let check = checkout.run("The check", &self.settings.check, self.settings.limit());
+            Result::Ok(tokio::try_join!(check, self.sync(base, commit))?.0)
         };
         let failure = match checked.await {
             Ok(failed) => failed.map(Failure::Red),

@@ -88,6 +88,7 @@ pub(crate) enum Step {
         whole: bool,
     },
     Check {
+        base: String,
         commit: String,
     },
     /// Moves the target along `commits`. If `withdrawn`, it only finds out whether that was done.
@@ -215,13 +216,16 @@ impl State {
             let changes: Vec<_> = entries.map(|it| (it.key.clone(), it.change.clone())).collect();
             (!changes.is_empty()).then_some(Step::Merge { changes, whole })
         };
-        let check = |point: &Point| Some(Step::Check { commit: point.commit.clone() });
+
         if let Some(intent) = self.intent() {
             return Some(intent);
         }
         let Some(round) = self.round.as_ref().filter(|it| it.turn == *turn && !it.links.is_empty())
         else {
             return merge(turn.batch, false);
+        };
+        let check = |point: &Point| {
+            Some(Step::Check { base: round.base.commit.clone(), commit: point.commit.clone() })
         };
         let last = &round.links.last()?.point;
         match round.failure(last).and(round.first_failing()) {

@@ -47,15 +47,29 @@ impl Change {
         Self { commit: work.commit.clone(), shape, message: message.to_string().into() }
     }
 
-    /// A branch or other revision as it is now, to land with its history as a merge commit.
-    pub async fn merge(repository: &Repository, revision: &str, message: &Message) -> Result<Self> {
-        let commit = match repository.find(&format!("refs/heads/{revision}")).await {
-            Ok(Some(commit)) => Some(commit),
-            _ => repository.find(revision).await?,
+    /// Branches or other revisions as they are now, each to land with its history as a merge commit.
+    pub async fn merges(
+        repository: &Repository,
+        revisions: &[(&str, Message)],
+    ) -> Result<Vec<Self>> {
+        // A branch comes before a tag of the same name. A line feed would shift the answers.
+        let ask = |name: &str| {
+            format!(
+                "refs/heads/{0}^{{commit}}\n{0}^{{commit}}\n",
+                name.replace(char::is_control, "?")
+            )
         };
-        let unknown = || Error::new(Code::UnknownBranch, format!("{revision:?} names no commit"));
-        let message = message.to_string().into();
-        Ok(Self { commit: commit.ok_or_else(unknown)?, shape: Shape::Merge, message })
+        let asked: String = revisions.iter().map(|(name, _)| ask(name)).collect();
+        let found =
+            repository.git().to("cat-file --batch-check=%(objectname)").input(asked).line().await?;
+        let mut answers = found.lines().map(|line| (!line.contains(' ')).then_some(line));
+        let change = |(name, message): &(&str, Message)| {
+            let commit = answers.next().flatten().or(answers.next().flatten());
+            let unknown = || Error::new(Code::UnknownBranch, format!("{name:?} names no commit"));
+            let commit = commit.ok_or_else(unknown)?.to_owned();
+            Ok(Self { commit, shape: Shape::Merge, message: message.to_string().into() })
+        };
+        revisions.iter().map(change).collect()
     }
 }
 

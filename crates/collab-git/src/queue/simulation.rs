@@ -176,7 +176,7 @@ impl World {
                 }
                 Input::Merged { turn: self.turn(owner), whole, base: self.point(self.tip), merges }
             }
-            Step::Check { commit } => {
+            Step::Check { commit, .. } => {
                 let number: usize = commit.parse().unwrap();
                 let tree = self.commits[number].tree.clone();
                 assert!(!self.searched.contains(&tree), "{tree:?} is checked twice");

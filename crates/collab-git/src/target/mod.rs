@@ -127,7 +127,7 @@ impl Target {
             None => self.advance_local(guard, from, to, withdrawn).await,
         };
         if matches!(tried, Ok(Tried::Moved)) {
-            return Ok(Moved::Landed);
+            return self.landed().await;
         }
         let unknown = |error| {
             let what = format!("it is not known yet whether {self} moved to {to:.12}");
@@ -137,7 +137,7 @@ impl Target {
         if let Some(tip) = &tip
             && self.repository.contains(tip, to).await.map_err(unknown)?
         {
-            return Ok(Moved::Landed);
+            return self.landed().await;
         }
         Ok(match tried {
             Err(error) if error.code() == Code::LandingUnsettled => return Err(error),
@@ -148,6 +148,12 @@ impl Target {
                 Moved::Blocked { culprit: None, reason: format!("{self} cannot be moved: {error}") }
             }
         })
+    }
+
+    /// Git syncs a ref's new content, but not the rename that puts it in place.
+    async fn landed(&self) -> Result<Moved> {
+        let refs = vec![self.reference().into(), "reftable".into()];
+        files::sync(self.repository.common_dir(), refs).await.map(|()| Moved::Landed)
     }
 
     /// Finds the first commit that needs one of the paths, so that the others can still land.

@@ -23,6 +23,10 @@ pub(super) const OUR_INDEX: &str = "collab-index";
 /// What stays in a worktree's git folder from one use to the next. The rest is the last user's:
 /// locks, a rebase that was never ended, a sparse checkout.
 const LASTING: [&str; 6] = ["HEAD", "commondir", "gitdir", "refs", "reftable", OUR_INDEX];
+/// The index that a save builds.
+pub(super) const SCAN_INDEX: &str = "collab-scan";
+const STATUS: &str =
+    "status --porcelain -z --no-renames -uall --ignored=matching --ignore-submodules=all";
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const COMMAND_CHARS: usize = 1024;
 
@@ -120,6 +124,8 @@ impl Checkout {
     }
 
     async fn reuse(&mut self, commit: &str) -> Result {
+        let had_submodules = files::exists(&self.git_dir.join("modules")).await?
+            || files::exists(&self.path.join(".gitmodules")).await?;
         self.forget_last_use().await?;
         let git = self.git().await?.own_lock(&self.git_dir.join("index"));
         let includes = self.includes().await?;
@@ -127,6 +133,9 @@ impl Checkout {
             if files::obstacle(&self.path, path).await?.is_none() {
                 files::remove(&self.path.join(path)).await?;
             }
+        }
+        if had_submodules {
+            self.empty_submodules(&git).await?;
         }
         self.switch(&git, commit).await?;
         self.submodules = self.fill_submodules(&git).await?;
@@ -137,6 +146,8 @@ impl Checkout {
     async fn forget_last_use(&self) -> Result {
         let (git_dir, root) = (self.git_dir.clone(), self.path.clone());
         files::with("tidy", &self.git_dir, move |_| {
+            // If there is one, it knows the files as the last holder left them.
+            let _ = fs::rename(git_dir.join(SCAN_INDEX), git_dir.join(OUR_INDEX));
             for entry in git_dir.read_dir()? {
                 let entry = entry?;
                 if !LASTING.iter().any(|name| entry.file_name() == *name) {
@@ -155,15 +166,15 @@ impl Checkout {
 
     async fn switch(&mut self, git: &Call, commit: &str) -> Result {
         let reset = git.to("read-tree --reset -u").arg(commit);
-        let detach =
-            git.to("update-ref --no-deref HEAD").arg(commit).own_lock(&self.git_dir.join("HEAD"));
         if files::exists(&self.git_dir.join(OUR_INDEX)).await? {
-            self.empty_submodules(git).await?;
             self.outwait_last_write(git, commit).await?;
-            reset.change(&self.guard).await?;
-            detach.change(&self.guard).await?;
-            git.to("clean -ffdq").change(&self.guard).await?;
-            self.status = None;
+            let detach = git.to("update-ref --no-deref HEAD").arg(commit);
+            detach.own_lock(&self.git_dir.join("HEAD")).change(&self.guard).await?;
+            self.status = self.switch_if_clean(git, commit).await?;
+            if self.status.is_none() {
+                reset.change(&self.guard).await?;
+                git.to("clean -ffdq").change(&self.guard).await?;
+            }
         } else {
             reset.change(&self.guard).await?;
             self.status = Some(Vec::new());
@@ -171,14 +182,29 @@ impl Checkout {
         files::copy_index(&self.git_dir.join("index"), &self.git_dir.join(OUR_INDEX)).await
     }
 
+    /// The quick way, which looks at each file only once. Gives the status if it was enough.
+    async fn switch_if_clean(&self, git: &Call, commit: &str) -> Result<Option<Vec<u8>>> {
+        if !git.to("read-tree -m -u").arg(commit).guarded(&self.guard).await?.is_success() {
+            return Ok(None);
+        }
+        let status = git.to(STATUS).bytes().await?;
+        let is_clean = status_entries(&status).all(|(letters, _)| letters == b"!!");
+        Ok(is_clean.then_some(status))
+    }
+
     /// Some caches, such as Python's, know a file by its size and the second in which it was
     /// written. If it were written again in that second, a check would run the code from before.
     async fn outwait_last_write(&self, git: &Call, commit: &str) -> Result {
-        let changed =
-            git.to("diff-index --cached -z --name-only").args([commit, "--"]).list().await?;
         let second =
             |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let now = second(SystemTime::now());
+        let indexed =
+            files::look(&self.git_dir.join(OUR_INDEX)).await?.and_then(|it| it.modified().ok());
+        if indexed.is_some_and(|indexed| second(indexed).as_secs() < now.as_secs()) {
+            return Ok(());
+        }
+        let changed =
+            git.to("diff-index --cached -z --name-only").args([commit, "--"]).list().await?;
         let is_recent = files::with("look into", &self.path, move |root| {
             let written =
                 changed.iter().filter_map(|it| root.join(it).metadata().ok()?.modified().ok());
@@ -273,6 +299,3 @@ impl Checkout {
         Ok(status_entries(&status).map(|(letters, path)| (letters.contains(&b'D'), path)).collect())
     }
 }
-
-const STATUS: &str =
-    "status --porcelain -z --no-renames -uall --ignored=matching --ignore-submodules=all";

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    checkout::{Checkout, OUR_INDEX},
+    checkout::{Checkout, OUR_INDEX, SCAN_INDEX},
     pool::{Held, Ready},
 };
 use crate::{
@@ -26,7 +26,6 @@ const PLACED: &str = "collab-placed";
 const INCLUDED: u8 = b'I';
 const WRITTEN: u8 = b'W';
 const DELETED: u8 = b'D';
-const SCAN_INDEX: &str = "collab-scan";
 
 /// What differed from the commit when the worktree was handed over. To be ignored is no protection,
 /// since the work may well change `.gitignore`.

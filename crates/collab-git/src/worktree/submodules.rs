@@ -46,9 +46,6 @@ struct Parent {
 impl Checkout {
     /// Their `.git` files are the last user's, so git must not find them.
     pub(super) async fn empty_submodules(&self, git: &Call) -> Result {
-        if git.to("ls-files -- .gitmodules").bytes().await?.is_empty() {
-            return Ok(());
-        }
         for (path, _) in gitlinks(git).await? {
             if files::obstacle(&self.path, &path).await?.is_none() {
                 files::remove(&self.path.join(path)).await?;

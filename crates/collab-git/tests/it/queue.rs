@@ -261,15 +261,19 @@ async fn a_branch_lands_with_its_history_and_an_unrelated_one_is_stuck_alone() {
     scratch.sh("git tag topic; git checkout -qb topic; touch c; git add c; git commit -qm Topic
         git checkout -q --orphan other; git commit -qm Other; git checkout -q main");
     let (landing, repository) = (scratch.open().await, scratch.repository().await);
-    for (id, branch) in [("other", "other"), ("topic", "topic"), ("twice", "topic")] {
-        let change = Change::merge(&repository, branch, &Message::new("Merge", "")).await.unwrap();
-        landing.submit(id, change).await.unwrap();
-    }
+    let branches = ["other", "topic", "topic"].map(|name| (name, Message::new("Merge", "")));
+    let changes = Change::merges(&repository, &branches).await.unwrap();
+    landing
+        .submit_all(
+            ["other", "topic", "twice"].map(String::from).into_iter().zip(changes).collect(),
+        )
+        .await
+        .unwrap();
     assert_stuck(landing.outcome("other").await.unwrap(), "no history");
     assert_eq!(landing.outcome("twice").await.unwrap(), Outcome::Unchanged);
     assert_eq!(scratch.sh("git log -1 --format=%s main^2"), "Topic");
-    for name in ["nothing", "--all", "^main"] {
-        let unknown = Change::merge(&repository, name, &Message::new("", "")).await;
+    for name in ["nothing", "--all", "^main", "", "main\nmain", "main:a"] {
+        let unknown = Change::merges(&repository, &[(name, Message::new("", ""))]).await;
         assert_eq!(unknown.unwrap_err().code(), Code::UnknownBranch);
     }
 }
