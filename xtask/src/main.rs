@@ -21,11 +21,11 @@ usage: cargo xtask TASK
 
   test                     install the pinned hosts, then run every lint and test
   demo                     show both real hosts at work, with no account
-  simulate [sessions|plans] [--schedules N] [--seed S]
-                           crash simulated sessions (1000000 schedules) and plans (100000), from seed 0
+  simulate [sessions|plans|landing] [--schedules N] [--seed S]
+                           crash simulated sessions and landings (1000000 each) and plans (100000), from seed 0
   bench [NAME [ARG...]]    run all benchmarks, or one
   kills [--random N] [--seed S]
-                           SIGKILL real hosts and their owners at random times, 1,000 times
+                           SIGKILL hosts and their owners, then landers and git, 1,000 times each
   package                  build each crate and feature alone, package them, and use them from outside
   hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
                            run the real-host tests on other versions of the hosts";
