@@ -7,7 +7,7 @@ mod intake;
 use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
 use collab_core::{
-    Code, Error, SessionId,
+    Code, CommandId, Error, SessionId,
     store::{Commit, Store, StoreError},
 };
 use proc_group::Grace;
@@ -61,6 +61,8 @@ pub(crate) struct Driver {
     machine: Machine,
     writer: Writer,
     intake: Intake,
+    /// The calls of this process whose turns are in the commit that is under way.
+    starting: Vec<CommandId>,
     connection: Option<Arc<dyn Connection>>,
     secrets: Secrets,
     events: Option<mpsc::Receiver<HostEvent>>,
@@ -95,6 +97,7 @@ impl Driver {
             machine,
             writer,
             intake,
+            starting: Vec::new(),
             connection: None,
             secrets: Secrets::default(),
             events: None,
@@ -122,6 +125,11 @@ impl Driver {
             error = lost => error,
         };
         tracing::error!(%error, "giving the session up");
+        for command in std::mem::take(&mut self.starting) {
+            let what = "cannot tell whether the prompt is in the journal; it was not sent";
+            self.intake
+                .reply(command, Err(Error::caused(Code::CommitUnknown, what, error.clone())));
+        }
         self.calls.abort_all();
         if let Some(connection) = self.connection.take() {
             connection.stop(Grace::none()).await;
@@ -140,7 +148,14 @@ impl Driver {
             let mut effects = std::mem::take(&mut step.effects);
             // A caller whose prompt is in the journal must hear so, whatever fails next.
             effects.sort_by_key(|effect| !matches!(effect, Effect::Reply(_, Ok(Reply::Turn(_)))));
-            let released = self.commit(step).await?;
+            let is_start = |effect: &Effect| match effect {
+                Effect::Reply(command, Ok(Reply::Turn(_))) => Some(*command),
+                _ => None,
+            };
+            self.starting = effects.iter().map_while(is_start).collect();
+            let released = self.commit(step).await;
+            self.starting.clear();
+            let released = released?;
             // Before the replies, so that a caller can tell whether its close has ended the handle.
             self.intake.mailbox.take_if(|_| released);
             for effect in effects {
