@@ -19,11 +19,13 @@ pub use collab_store::Postgres;
 pub use collab_store::Sqlite;
 pub use collab_store::{open as open_store, open_existing as open_existing_store};
 pub use harness_session::{
-    Action, Admission, Answered, Approvals, Catalog, Choice, Decision, Denial, Doubt, Ending,
-    Entry, Event, Events, Failure, FailureKind, HeldLease, HostSettings, InterruptReason, Launcher,
-    Notice, Origin, Outcome, Permissions, Phase, Prepared, Prompt, Question, QuestionOption,
-    Review, ReviewKind, Session, SessionBuilder, SessionRunner, Settings, Status, Steer, SteerFate,
-    Subject, ToolCall, ToolResult, Turn, Unproven, Usage, Worker, WorkerProgram, host,
+    Action, Admission, Answered, Approvals, Balance, Budget, Catalog, Choice, Decider, Decision,
+    Declines, Denial, Doubt, Ending, Entry, Event, Events, Failure, FailureKind, Gist, HeldLease,
+    HostSettings, InterruptReason, Launcher, Notice, Notification, Notify, Occasion, Origin,
+    Outcome, Permissions, Phase, Prepared, Price, Prompt, Question, QuestionOption, Review,
+    ReviewKind, Rules, Session, SessionBuilder, SessionRunner, Settings, SharedBudget, Spent,
+    Status, Steer, SteerFate, Subject, ToolCall, ToolResult, Turn, Unproven, Usage, Worker,
+    WorkerProgram, host,
 };
 #[cfg(feature = "claude")]
 pub use host_claude::{self as claude, Claude, PermissionMode};

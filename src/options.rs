@@ -6,10 +6,11 @@ use clap::Args;
 use collab_core::{Code, Error};
 use collab_plan::Options;
 pub(crate) use collab_plan::{Span, read_text};
-use harness_session::{Approvals, Prompt, Settings};
+use harness_session::Approvals;
 use proc_group::Scope;
 use serde::{Serialize, de::DeserializeOwned};
 
+#[cfg(any(feature = "claude", feature = "codex"))]
 use crate::hosts;
 
 #[derive(Debug, Clone, Default, Serialize, Args)]
@@ -40,6 +41,21 @@ pub(crate) struct RunOptions {
     /// Who decides on reviews: ask (the default), all or none
     #[arg(long, value_name = "WHO", value_parser = parse_word::<Approvals>)]
     pub approve: Option<Approvals>,
+    /// A TOML file of rules that accept and decline without asking
+    #[arg(long, value_name = "FILE")]
+    pub rules: Option<PathBuf>,
+    /// Take a tool away from the agent; can be repeated
+    #[arg(long, value_name = "NAME")]
+    pub deny_tool: Vec<String>,
+    /// Decline a review that has waited this long; 0 lifts the limit
+    #[arg(long, value_name = "DUR")]
+    pub review_timeout: Option<Span>,
+    /// End the turn once the session has spent this many tokens: uncached input, plus output
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub budget_tokens: Option<u64>,
+    /// End the turn once the session has spent this many US dollars
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
+    pub budget_cost: Option<f64>,
     /// End the turn as a timeout after this long, such as 30s or 20m; 0 lifts the limit
     #[arg(long, value_name = "DUR")]
     pub timeout: Option<Span>,
@@ -100,17 +116,16 @@ impl RunOptions {
         let changes = changes || self.codex.unarchive;
         changes
     }
+}
 
-    pub(crate) fn prompt(&self, text: impl Into<String>) -> Prompt {
-        let mut options = Options::default();
-        (options.image, options.interpret) = (self.image.clone(), self.interpret);
-        options.prompt(text)
-    }
+fn parse_count(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.replace('_', "").parse()
+}
 
-    /// The settings that they change in a session on `host`.
-    pub(crate) async fn settings(&self, host: &str) -> Result<Settings, Error> {
-        self.shared()?.settings(&hosts::built_in_hosts(), host).await
-    }
+/// JSON has no word for a number that is not finite, so that would become no limit at all.
+fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    let dollars = text.trim_start_matches('$').parse().ok();
+    dollars.filter(|dollars: &f64| dollars.is_finite()).ok_or("it is not a number such as 2.50")
 }
 
 /// Reads a word of an enum as the journal spells it, in either letter case.

@@ -3,7 +3,7 @@
 use std::{fs::File, os::unix::fs::FileExt, time::Instant};
 
 use harness_collab::{
-    Session, SessionId, Sqlite,
+    Event, Session, SessionId, Sqlite,
     host::{Activity, HostEvent},
     store::Commit,
 };
@@ -118,6 +118,18 @@ pub(crate) fn many_sessions() -> Result {
     let mut rigs = block_on(async { Ok([fill(SESSIONS).await?, fill(FEW).await?]) })?;
     let times = in_turns(&mut rigs, ROUNDS, |rig| timed(|| rig.last_line(&["ls"]).map(drop)))?;
     compare("`collab ls`, the newest 100", &times);
+    // One review waits in each, so that the inbox has something to find.
+    let waiting = async |rig: &Rig| -> Result<Session> {
+        let session =
+            Session::builder(fake_host(), Sqlite::open(rig.store()).await?).open().await?;
+        let mut turn = session.send("@@run make").await?;
+        while !matches!(turn.next().await.ok_or("no review came")?, Event::ReviewRequested(_)) {}
+        Ok(session)
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _sessions = [runtime.block_on(waiting(&rigs[0]))?, runtime.block_on(waiting(&rigs[1]))?];
+    let times = in_turns(&mut rigs, ROUNDS, |rig| timed(|| rig.last_line(&["inbox"]).map(drop)))?;
+    compare("`collab inbox`, with one review waiting", &times);
     Ok(())
 }
 

@@ -46,15 +46,8 @@ pub(super) struct Cli {
 pub(super) enum Command {
     /// Start a session and run one turn
     Run {
-        /// The agent
-        #[arg(long, value_parser = host_names(), ignore_case = true)]
-        host: String,
-        /// The directory to work in [default: this one]
-        #[arg(long, value_name = "DIR")]
-        cwd: Option<PathBuf>,
-        /// Go on with a conversation that was begun elsewhere, by the host's own id
-        #[arg(long, value_name = "NATIVE_ID")]
-        resume: Option<String>,
+        #[command(flatten)]
+        session: NewSessionArgs,
         #[command(flatten)]
         turn: TurnArgs,
     },
@@ -85,7 +78,18 @@ pub(super) enum Command {
     /// End the running turn
     Interrupt(SessionArg),
     /// End the running turn and all its processes, with proof
-    Stop(SessionArg),
+    Stop {
+        /// The session's name, its id or a unique prefix of that, or `last`
+        #[arg(required_unless_present = "all")]
+        session: Option<String>,
+        /// Cancel every unfinished task and stop every session of the store
+        #[arg(long, conflicts_with = "session")]
+        all: bool,
+    },
+    /// List all that waits for a person, oldest first; in a terminal, go through the reviews
+    Inbox,
+    /// Print a session's conversation in full
+    Show(SessionArg),
     /// Settle a turn that a crash left open, from the host's history
     Recover {
         #[command(flatten)]
@@ -179,8 +183,24 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct NewSessionArgs {
+    /// The agent [default: the one in your configuration]
+    #[arg(long, value_parser = host_names(), ignore_case = true)]
+    pub host: Option<String>,
+    /// A name by which other commands can find the session
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The directory to work in [default: this one]
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// Go on with a conversation that was begun elsewhere, by the host's own id
+    #[arg(long, value_name = "NATIVE_ID")]
+    pub resume: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub(super) struct SessionArg {
-    /// The session's id, or a unique prefix of it
+    /// The session's name, its id or a unique prefix of that, or `last` for the newest in this directory
     #[arg(value_name = "SESSION")]
     pub prefix: String,
 }

@@ -101,6 +101,21 @@ pub(super) fn waiting_review(session: SessionId, waiting: &Review) -> String {
     )
 }
 
+/// A session as one line of a list.
+pub(super) fn row(status: &Status) -> String {
+    let Status { session, host, cwd, last, .. } = status;
+    let outcome =
+        last.as_ref().and_then(|last| last.outcome).map(|it| it.to_string()).unwrap_or_default();
+    let (name, prompt) =
+        (status.name.as_deref().unwrap_or_default(), last.as_ref().map_or("", |it| &it.prompt));
+    let phase = status.phase.to_string();
+    let row = format!(
+        "{session}  {name:<10}  {phase:<12}  {outcome:<11}  {host:<6}  {}  {prompt:.60}",
+        cwd.display()
+    );
+    row.trim_end().to_owned()
+}
+
 pub(super) fn status(status: &Status) -> String {
     let mut lines = vec![
         format!("session    {}", status.session),
@@ -108,6 +123,12 @@ pub(super) fn status(status: &Status) -> String {
         format!("host       {}", status.host),
         format!("directory  {}", status.cwd.display()),
     ];
+    lines.extend(status.name.iter().map(|name| format!("name       {name}")));
+    if status.spent.tokens > 0 {
+        lines.push(format!("spent      {} tokens, ${:.4}", status.spent.tokens, status.spent.cost));
+    }
+    lines.extend(status.budget_spent.iter().map(|limit| format!("budget     is spent: {limit}")));
+    lines.extend(status.notify_failure.iter().map(|failure| format!("unsent     {failure}")));
     lines.extend(status.native_id.iter().map(|id| format!("native id  {id}")));
     lines.extend(status.worker_pid.iter().map(|pid| format!("worker     {pid}")));
     lines.extend(status.last_stop.iter().map(|report| format!("processes  {}", stop(report))));
@@ -169,7 +190,14 @@ pub(super) fn event(event: &Event) -> String {
         Event::ReviewRequested(review) => {
             format!("{} {}", review.id, brief(&review.subject.summary))
         }
-        Event::ReviewDecided { review, decision, .. } => format!("{review} {}", decision.choice()),
+        Event::ReviewDecided { review, decision, by, rule, .. } => {
+            let by = by.map(|by| format!(" by {}", word(&by))).unwrap_or_default();
+            format!(
+                "{review} {}{by} {}",
+                decision.choice(),
+                brief(rule.as_deref().unwrap_or_default())
+            )
+        }
         Event::DecisionDelivered { review, .. } | Event::ReviewWithdrawn { review, .. } => {
             review.to_string()
         }

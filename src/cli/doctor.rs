@@ -52,6 +52,21 @@ pub(super) async fn doctor(
     };
     context.console.result(Line::Store { ok: store.is_ok(), exists, problem }, words).await?;
 
+    let (file, config) = (super::config::file().await, context.config().await);
+    let settings = config.as_ref().map(collab_plan::Config::settings).unwrap_or_default();
+    let words = || match (&file, &config) {
+        (_, Err(problem)) => format!("config       FAILED: {problem}"),
+        (None, _) => "config       none; the built-in defaults are in force".to_owned(),
+        (Some(file), _) => {
+            settings.iter().fold(format!("config       {}", file.display()), |all, it| {
+                format!("{all}\n             {} = {}", it.key, it.value)
+            })
+        }
+    };
+    let line =
+        Line::Config { file: file.as_deref(), settings: &settings, problem: config.as_ref().err() };
+    context.console.result(line, words).await?;
+
     let trial = try_containment().await;
     let words = || match &trial {
         Ok(Scope::Contained) => "containment  contained: a stop covers every descendant".to_owned(),
@@ -63,7 +78,7 @@ pub(super) async fn doctor(
     let line =
         Line::Containment { scope: trial.as_ref().ok().copied(), problem: trial.as_ref().err() };
     context.console.result(line, words).await?;
-    Ok(if any_host && !any_broken && store.is_ok() && trial.is_ok() {
+    Ok(if any_host && !any_broken && store.is_ok() && config.is_ok() && trial.is_ok() {
         Exit::Done
     } else {
         Exit::Unproven

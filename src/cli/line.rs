@@ -29,6 +29,14 @@ pub(super) enum Line<'a> {
         #[serde(flatten)]
         report: &'a StopReport,
     },
+    /// Something that waits for a person.
+    Waiting(&'a super::inbox::Waiting),
+    /// The configuration that `doctor` found in force.
+    Config {
+        file: Option<&'a std::path::Path>,
+        settings: &'a [collab_plan::Setting],
+        problem: Option<&'a Error>,
+    },
     /// A session is gone from the store.
     Removed { session: SessionId },
     /// A conversation in a host's own files.

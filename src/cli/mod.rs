@@ -3,6 +3,7 @@
 mod answer;
 mod args;
 mod ask;
+mod config;
 mod console;
 mod control;
 mod ctrl_c;
@@ -10,6 +11,9 @@ mod describe;
 mod doctor;
 mod follow;
 mod host_files;
+mod inbox;
+mod show;
+mod stop_all;
 
 mod land;
 mod line;
@@ -104,9 +108,7 @@ async fn run(context: &mut Context, command: Command) -> Exit {
 async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error> {
     logging::start(matches!(command, Command::Worker { .. }))?;
     match command {
-        Command::Run { host, cwd, resume, turn } => {
-            start::run(context, &host, cwd, resume, turn).await
-        }
+        Command::Run { session, turn } => start::run(context, session, turn).await,
         Command::Send { session, turn } => start::send(context, &session, turn).await,
         Command::Fork(session) => start::fork(context, &session).await,
         Command::Steer { session, text, stdin, wait } => {
@@ -114,7 +116,12 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         }
         Command::Wait(session) => control::wait(context, &session).await,
         Command::Interrupt(session) => control::interrupt(context, &session).await,
-        Command::Stop(session) => control::stop(context, &session).await,
+        Command::Stop { session: Some(prefix), .. } => {
+            control::stop(context, &args::SessionArg { prefix }).await
+        }
+        Command::Stop { session: None, .. } => stop_all::stop_all(context).await,
+        Command::Inbox => inbox::inbox(context).await,
+        Command::Show(session) => show::show(context, &session).await,
         Command::Recover { session, proof, host_bin } => {
             control::recover(context, &session, proof, host_bin).await
         }

@@ -30,14 +30,7 @@ pub(super) async fn list(context: &mut Context, limit: usize) -> Result<Exit, Er
     for &session in sessions.iter().take(limit) {
         match catalog.status(session).await {
             Ok(status) => {
-                let row = || {
-                    format!(
-                        "{session}  {:<12}  {:<6}  {}",
-                        status.phase.to_string(),
-                        status.host,
-                        status.cwd.display()
-                    )
-                };
+                let row = || describe::row(&status);
                 context.console.result(Line::Status(&status), row).await?;
             }
             Err(error) if error.code() == Code::Removed => {}

@@ -1,13 +1,14 @@
 //! The commands that start a turn or a session: `run`, `send` and `fork`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
-use collab_core::Error;
-use harness_session::{Catalog, Prepared, Prompt, Session, Turn};
+use collab_core::{Code, Error};
+use collab_plan::Options;
+use harness_session::{Catalog, Prepared, Prompt, Session, SessionBuilder, Turn};
 
 use super::{
     Context, Exit,
-    args::{SessionArg, TurnArgs},
+    args::{NewSessionArgs, SessionArg, TurnArgs},
     follow, read,
     stdin::{self, Unread},
 };
@@ -15,15 +16,23 @@ use crate::hosts;
 
 pub(super) async fn run(
     context: &mut Context,
-    host: &str,
-    cwd: Option<PathBuf>,
-    adopt: Option<String>,
+    new: NewSessionArgs,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let (prompt, unread) = prompt(&args).await?;
-    let host = hosts::new(host, &args.options)?;
-    let settings = args.options.settings(host.name()).await?;
-    let mut builder = Session::builder(host, context.stores.open().await?).settings(settings);
+    let NewSessionArgs { host, name, cwd, resume: adopt } = new;
+    let (config, hosts) = (context.config().await?, crate::built_in_hosts());
+    let unnamed = || {
+        Error::new(
+            Code::InvalidArgument,
+            "give --host, or set host under [defaults] in your configuration",
+        )
+    };
+    let host = host.as_deref().or(config.host()).ok_or_else(unnamed)?;
+    let options = config.options(args.options.shared()?, &hosts, host).await?;
+    let (prompt, unread) = prompt(&args, &options).await?;
+    let (host, settings) = (hosts.host(host, &options)?, options.settings(&hosts, host).await?);
+    let builder = Session::builder(host, context.stores.open().await?).settings(settings);
+    let mut builder = name.into_iter().fold(builder, SessionBuilder::name);
     if let Some(cwd) = cwd {
         builder = builder.cwd(cwd);
     }
@@ -39,10 +48,11 @@ pub(super) async fn send(
     session: &SessionArg,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let (prompt, unread) = prompt(&args).await?;
+    let options = context.config().await?.changes(args.options.shared()?).await?;
+    let (prompt, unread) = prompt(&args, &options).await?;
     let (store, id) = context.stores.find(session).await?;
     let profile = Catalog::new(Arc::clone(&store)).status(id).await?.profile;
-    let settings = args.options.settings(&profile.host).await?;
+    let settings = options.settings(&crate::built_in_hosts(), &profile.host).await?;
     let launcher = context.stores.launcher()?;
     let prepared = if args.options.changes_profile() {
         let builder = Session::builder(hosts::restore(profile, &args.options)?, store);
@@ -63,9 +73,9 @@ pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<E
     read::print_status(context, &fork.status().await?).await
 }
 
-async fn prompt(args: &TurnArgs) -> Result<(Prompt, Unread), Error> {
+async fn prompt(args: &TurnArgs, options: &Options) -> Result<(Prompt, Unread), Error> {
     let (text, unread) = stdin::prompt_text(&args.prompt, args.stdin).await?;
-    let prompt = args.key.iter().fold(args.options.prompt(text), Prompt::key);
+    let prompt = args.key.iter().fold(options.prompt(text), Prompt::key);
     Ok((prompt.checked().await?, unread))
 }
 

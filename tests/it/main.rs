@@ -14,6 +14,7 @@ mod layering;
 mod machines;
 mod mishaps;
 mod outcomes;
+mod overnight;
 mod plans;
 mod refusals;
 mod rights;

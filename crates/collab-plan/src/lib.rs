@@ -23,7 +23,10 @@ mod staging;
 mod status;
 
 use collab_core::{Code, Error};
-pub use file::Plan;
+pub use file::{
+    Plan,
+    config::{Config, Setting},
+};
 pub use hosts::{Background, HostFactory, Hosts};
 pub use machine::Amended;
 pub use node::{Node, NodeEvent};

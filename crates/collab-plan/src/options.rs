@@ -1,20 +1,28 @@
 //! The options of a turn, as the command line and a plan both spell them.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
 };
 
 use collab_core::{Code, Error};
-use harness_session::{Approvals, Prompt, Settings};
+use harness_session::{Approvals, Budget, Notify, Price, Prompt, Rules, Settings};
 use jiff::SignedDuration;
 use proc_group::Scope;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Hosts, definition::changed_keys};
+use crate::{
+    Hosts,
+    definition::changed_keys,
+    file::{
+        config::read_rules,
+        tables::{Tables, rules_over},
+    },
+};
 
 const MAX_SCHEMA_BYTES: usize = 1024 * 1024;
 
@@ -39,6 +47,16 @@ pub struct Options {
     pub mcp_config: Option<PathBuf>,
     /// Who decides on reviews.
     pub approve: Option<Approvals>,
+    /// A file of rules that decide approvals.
+    pub rules: Option<PathBuf>,
+    /// The tools that the agent does not get.
+    pub deny_tool: Vec<String>,
+    /// How long a review waits before it is declined.
+    pub review_timeout: Option<Span>,
+    /// The most tokens that the session may spend.
+    pub budget_tokens: Option<u64>,
+    /// The most US dollars that the session may spend.
+    pub budget_cost: Option<f64>,
     /// The turn's time limit.
     pub timeout: Option<Span>,
     /// How long the host may be silent.
@@ -57,6 +75,13 @@ pub struct Options {
     pub env: Vec<String>,
     /// Whether the host loads the project's own settings, hooks and MCP servers.
     pub trust_project: bool,
+    // These come from tables, and are no keys of a subtask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rules_read: Option<Rules>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) price: BTreeMap<String, Price>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) notify: Option<Notify>,
     /// The fields of the host's [own options](crate::HostFactory::Options) that were given.
     #[serde(flatten)]
     pub own: Map<String, Value>,
@@ -67,6 +92,20 @@ impl Options {
     pub fn with_own<T: Serialize + Default>(mut self, own: &T) -> serde_json::Result<Self> {
         self.own.extend(changed_keys(own)?);
         Ok(self)
+    }
+
+    /// Reads its file of rules now, so that a later edit changes nothing, and adds what the tables say.
+    pub(crate) async fn take_tables(&mut self, tables: &Tables) -> Result<(), Error> {
+        self.rules_read = rules_over(self.own_rules().await?, tables.rules.as_ref());
+        (self.price, self.notify) = (tables.price.clone(), tables.notify.clone());
+        Ok(())
+    }
+
+    async fn own_rules(&self) -> Result<Option<Rules>, Error> {
+        match (&self.rules_read, &self.rules) {
+            (None, Some(file)) => read_rules(file).await.map(Some),
+            (read, _) => Ok(read.clone()),
+        }
     }
 
     /// A prompt with this text.
@@ -93,6 +132,22 @@ impl Options {
         settings = set(settings, schema, Settings::output_schema);
         settings = set(settings, self.mcp_config.clone(), Settings::mcp_config);
         settings = set(settings, self.approve, Settings::approvals);
+        settings = set(settings, self.own_rules().await?, Settings::rules);
+        settings = set(
+            settings,
+            Some(&self.deny_tool).filter(|all| !all.is_empty()),
+            Settings::deny_tools,
+        );
+        settings = set(settings, self.review_timeout.map(|span| span.0), Settings::review_limit);
+        let mut budget = Budget::default();
+        (budget.tokens, budget.cost) = (self.budget_tokens, self.budget_cost);
+        settings =
+            set(settings, Some(budget).filter(|it| *it != Budget::default()), Settings::budget);
+        settings = self
+            .price
+            .iter()
+            .fold(settings, |settings, (model, price)| settings.price(model, *price));
+        settings = set(settings, self.notify.clone(), Settings::notify);
         settings = set(settings, self.timeout.map(|span| span.0), Settings::time_limit);
         settings = set(settings, self.silence.map(|span| span.0), Settings::silence_limit);
         settings = set(settings, self.keep.map(|span| span.0), Settings::keep);

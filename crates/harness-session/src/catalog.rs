@@ -1,6 +1,6 @@
 //! The sessions of a store, without holding any.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use collab_core::{
     Code, Error, SessionId,
@@ -10,7 +10,7 @@ use collab_core::{
 
 use crate::{
     Events, HeldLease, Status,
-    journal::{self, inbox},
+    journal::{self, flag, inbox, names},
 };
 
 /// Finds, reads, checks and removes sessions. It starts no worker and no host.
@@ -25,8 +25,15 @@ impl Catalog {
         Self { store: store.into_store() }
     }
 
-    /// The one session whose id starts with `prefix`, in either letter case.
+    /// The session of this name, or else the one whose id starts with it, in either letter case.
+    /// `last` is the newest session that works in this process's directory.
     pub async fn find(&self, prefix: &str) -> Result<SessionId, Error> {
+        if prefix.trim().eq_ignore_ascii_case(names::LAST) {
+            return self.newest_here().await;
+        }
+        if let (Some(named), _) = names::look_up(&*self.store, prefix).await? {
+            return Ok(named);
+        }
         let unknown =
             || Error::new(Code::UnknownSession, format!("the store has no session {prefix:?}"));
         let wanted = prefix.trim().to_ascii_lowercase();
@@ -49,6 +56,33 @@ impl Catalog {
                 Err(Error::new(Code::AmbiguousId, message))
             }
         }
+    }
+
+    async fn newest_here(&self) -> Result<SessionId, Error> {
+        let (cwd, mut before) = (crate::paths::real_directory(".".as_ref()).await?, None);
+        loop {
+            let page = self.store.newest(journal::KIND, before, 64).await?;
+            for session in page.iter().filter_map(|stream| Self::session_of(stream.name())) {
+                if journal::load(&*self.store, session).await.is_ok_and(|it| it.state.cwd == cwd) {
+                    return Ok(session);
+                }
+            }
+            let none = || {
+                Error::new(Code::UnknownSession, format!("no session works in {}", cwd.display()))
+            };
+            before = Some(page.last().ok_or_else(none)?.ordinal());
+        }
+    }
+
+    /// The sessions that are held, that a holder left by dying, or that need a person. The cost of
+    /// this does not grow with the number of the others.
+    pub async fn unsettled(&self) -> Result<Vec<SessionId>, Error> {
+        let mut found = BTreeSet::new();
+        for kind in [journal::KIND, inbox::KIND] {
+            let held = self.store.unreleased(kind).await?;
+            found.extend(held.iter().filter_map(|name| name.id().parse::<SessionId>().ok()));
+        }
+        Ok(found.into_iter().collect())
     }
 
     /// The ids of the newest sessions, newest first.
@@ -109,6 +143,7 @@ impl Catalog {
         let mut commit = Commit::new();
         commit.stream(&journal::stream(session), writer.head()).remove();
         commit.stream(&inbox::stream(session), inbox::head(store, session).await?).remove();
+        flag::lower(store, session, &mut commit).await?;
         crate::death_note::remove(session);
         commit.apply(store).await.map_err(|error| {
             if error.code() == Code::StoreConflict { in_use() } else { error.into() }

@@ -47,6 +47,9 @@ pub enum Event {
         start: Start,
         /// Its first settings.
         settings: Box<Settings>,
+        /// The name that it was given.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
     },
     /// The host is now started another way, such as from another binary.
     #[non_exhaustive]
@@ -208,6 +211,12 @@ pub enum Event {
         review: ReviewId,
         /// The decision.
         decision: Decision,
+        /// Who made it. Records of format 1 do not say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<Decider>,
+        /// The rule that made it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rule: Option<String>,
     },
     /// The decision was written to the host.
     #[non_exhaustive]
@@ -290,6 +299,25 @@ pub enum InterruptReason {
     TimeLimit,
     /// The host reached the silence limit.
     SilenceLimit,
+    /// A budget is spent.
+    Budget,
+}
+
+/// Who decided on a review.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decider {
+    /// A caller answered.
+    Person,
+    /// One of the [`Rules`](crate::Rules).
+    Rule,
+    /// The session's [`Approvals`](crate::Approvals).
+    Approve,
+    /// Nobody answered in time.
+    Timeout,
+    /// The session, because the turn was over or too many reviews were waiting.
+    Session,
 }
 
 /// What keeps a session from going on.

@@ -75,6 +75,8 @@ pub enum FailureKind {
     Overload,
     /// A time or silence limit ended the turn.
     Timeout,
+    /// A budget is spent.
+    Budget,
     /// The answer does not meet the output schema.
     Schema,
     /// Anything else.
@@ -97,6 +99,18 @@ pub struct Usage {
     /// The host's estimate of the cost, in US dollars.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_input_tokens =
+            self.cached_input_tokens.saturating_add(more.cached_input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
+        self.cost_usd =
+            self.cost_usd.into_iter().chain(more.cost_usd).reduce(|sum, cost| sum + cost);
+    }
 }
 
 impl Outcome {

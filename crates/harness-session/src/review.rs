@@ -1,8 +1,11 @@
 //! Approvals and questions, and the decisions on them.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
-use collab_core::{Code, Digest, Error, ReviewId, TurnId};
+use collab_core::{Code, Digest, Error, ReviewId, TurnId, task::real_path};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -36,6 +39,12 @@ pub struct Subject {
     /// The tool call that waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
+    /// The tool that would run. An MCP tool is `mcp__SERVER__TOOL` on every host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The real paths of all the files that would change, if they are known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<PathBuf>,
     /// The whole command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
@@ -162,6 +171,8 @@ impl Subject {
             summary: summary.into(),
             choices: choices.into(),
             call: None,
+            tool: None,
+            paths: Vec::new(),
             command: None,
             cwd: None,
             unsandboxed: false,
@@ -169,6 +180,14 @@ impl Subject {
             detail: None,
             input: None,
             questions: Vec::new(),
+        }
+    }
+
+    /// Makes its [`paths`](Self::paths) real, starting from `cwd`. If one cannot be, none is kept.
+    pub async fn resolve_paths(&mut self, cwd: &Path) {
+        for path in std::mem::take(&mut self.paths) {
+            let Ok(real) = real_path(cwd.join(path)).await else { return self.paths.clear() };
+            self.paths.push(real);
         }
     }
 

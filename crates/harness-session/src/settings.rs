@@ -1,6 +1,6 @@
 //! How a session runs. Settings are journaled, and may change between turns.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use collab_core::{Code, Error};
 use proc_group::Scope;
@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 use crate::{
+    Budget, Declines, Notify, Price, Rules,
+    budget::is_amount,
     paths::{real_directory, real_file},
+    rules::Accepts,
     schema,
 };
 
@@ -32,6 +35,18 @@ pub struct Settings {
     keep_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     proof: Option<Scope>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    accepts: Option<Accepts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    review_limit_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<Budget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared_budget: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    prices: BTreeMap<String, Price>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notify: Option<Notify>,
 }
 
 /// The part of the [`Settings`] that an adapter hands to its host. Paths are real and absolute.
@@ -65,6 +80,12 @@ pub struct HostSettings {
     /// Whether the agent may edit its directories unasked, unless the permissions say otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edit_directory: Option<bool>,
+    /// What has to be declined even if the host would not ask about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declines: Option<Declines>,
+    /// The tools that the agent does not get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub denied_tools: Option<Vec<String>>,
     /// The permissions that were asked for. The adapter supplies defaults that ask before writing.
     #[serde(skip_serializing_if = "Permissions::is_empty")]
     pub permissions: Permissions,
@@ -115,6 +136,15 @@ impl Permissions {
     /// Whether none is set.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+impl HostSettings {
+    /// All that a host has to keep the agent from, the denied tools included. None if that is nothing.
+    pub fn all_declines(&self) -> Option<Declines> {
+        let declines = self.declines.clone().unwrap_or_default();
+        Some(declines.with_tools(self.denied_tools.as_deref().unwrap_or_default()))
+            .filter(|all| all.first().is_some())
     }
 }
 
@@ -194,6 +224,50 @@ impl Settings {
         self
     }
 
+    /// Decides approvals by these rules, and leaves the rest to [`approvals`](Self::approvals). A
+    /// decline also stops what the host would have done without asking.
+    pub fn rules(mut self, rules: Rules) -> Self {
+        (self.accepts, self.host.declines) = (Some(rules.accept), Some(rules.decline));
+        self
+    }
+
+    /// Takes these tools away from the agent. An MCP tool is `mcp__SERVER__TOOL`.
+    pub fn deny_tools(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.host.denied_tools = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Declines a review that has waited this long. Zero lifts the limit.
+    pub fn review_limit(mut self, limit: Duration) -> Self {
+        self.review_limit_ms = Some(millis(limit));
+        self
+    }
+
+    /// Ends a turn, and starts no other, once the session has spent this much since it was first
+    /// given a budget. A limit that the budget leaves out keeps its earlier value.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budget = Some(budget.over(self.get_budget()));
+        self
+    }
+
+    /// Also holds the session to the [`SharedBudget`](crate::SharedBudget) of this name.
+    pub fn shared_budget(mut self, name: impl Into<String>) -> Self {
+        self.shared_budget = Some(name.into());
+        self
+    }
+
+    /// Says what a model costs, for a host that does not.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        self.prices.insert(model.into(), price);
+        self
+    }
+
+    /// Has the session's holder announce its reviews and, if asked, the ends of its turns.
+    pub fn notify(mut self, notify: Notify) -> Self {
+        self.notify = Some(notify);
+        self
+    }
+
     /// Ends a turn as a timeout once it has run this long, or its host has taken this long to
     /// start. Zero lifts the limit.
     pub fn time_limit(mut self, limit: Duration) -> Self {
@@ -234,6 +308,9 @@ impl Settings {
             (self.get_time_limit().is_some(), "a time limit"),
             (self.get_silence_limit().is_some(), "a silence limit"),
             (self.get_approvals() != Approvals::Ask, "automatic decisions"),
+            (self.get_rules() != Rules::default(), "rules"),
+            (self.get_review_limit().is_some(), "a limit on reviews"),
+            (self.has_budget(), "a budget"),
         ];
         match needs_session.into_iter().find(|(asked, _)| *asked) {
             Some((_, what)) => {
@@ -246,6 +323,42 @@ impl Settings {
     /// Who decides on reviews.
     pub fn get_approvals(&self) -> Approvals {
         self.approvals.unwrap_or_default()
+    }
+
+    /// The rules.
+    pub fn get_rules(&self) -> Rules {
+        Rules {
+            accept: self.accepts.clone().unwrap_or_default(),
+            decline: self.host.declines.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The session's own budget.
+    pub fn get_budget(&self) -> Budget {
+        self.budget.unwrap_or_default()
+    }
+
+    pub(crate) fn get_shared_budget(&self) -> Option<&str> {
+        self.shared_budget.as_deref()
+    }
+
+    pub(crate) fn has_budget(&self) -> bool {
+        self.get_budget() != Budget::default() || self.shared_budget.is_some()
+    }
+
+    pub(crate) fn price_of(&self, model: &str) -> Option<&Price> {
+        self.prices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(model))
+            .map(|(_, price)| price)
+    }
+
+    pub(crate) fn get_notify(&self) -> Option<&Notify> {
+        self.notify.as_ref()
+    }
+
+    pub(crate) fn get_review_limit(&self) -> Option<Duration> {
+        self.review_limit_ms.filter(|&ms| ms > 0).map(Duration::from_millis)
     }
 
     /// How long a worker stays after a turn.
@@ -297,6 +410,8 @@ impl Settings {
             output_schema: new.output_schema.or(old.output_schema),
             background_work: new.background_work.or(old.background_work),
             edit_directory: new.edit_directory.or(old.edit_directory),
+            declines: new.declines.or(old.declines),
+            denied_tools: new.denied_tools.or(old.denied_tools),
             permissions,
         };
         Settings {
@@ -306,6 +421,12 @@ impl Settings {
             silence_limit_ms: changes.silence_limit_ms.or(self.silence_limit_ms),
             keep_ms: changes.keep_ms.or(self.keep_ms),
             proof: changes.proof.or(self.proof),
+            accepts: changes.accepts.as_ref().or(self.accepts.as_ref()).cloned(),
+            review_limit_ms: changes.review_limit_ms.or(self.review_limit_ms),
+            budget: changes.budget.map(|budget| budget.over(self.get_budget())).or(self.budget),
+            shared_budget: changes.shared_budget.as_ref().or(self.shared_budget.as_ref()).cloned(),
+            prices: self.prices.clone().into_iter().chain(changes.prices.clone()).collect(),
+            notify: changes.notify.as_ref().or(self.notify.as_ref()).cloned(),
         }
     }
 
@@ -314,6 +435,16 @@ impl Settings {
         if let Some(Value::String(reason)) = self.host.permissions.0.get(UNUSABLE) {
             let message = format!("the permissions cannot be stored: {reason}");
             return Err(Error::new(Code::InvalidArgument, message));
+        }
+        let invalid = |message: String| Err(Error::new(Code::InvalidArgument, message));
+        if let Some(cost) = self.get_budget().cost.filter(|cost| !is_amount(*cost)) {
+            return invalid(format!("{cost} is no budget in dollars"));
+        }
+        let is_name = |name: &String| {
+            !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "_-.*".contains(it))
+        };
+        if let Some(name) = self.host.denied_tools.iter().flatten().find(|name| !is_name(name)) {
+            return invalid(format!("{name:?} is not the name of a tool"));
         }
         for directory in self.host.extra_directories.iter_mut().flatten() {
             *directory = real_directory(directory).await?;

@@ -5,9 +5,11 @@ use std::{fmt, path::PathBuf};
 use collab_core::{Error, SessionId, TurnId, store::Store};
 use proc_group::{MachineId, StopReport};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{HeldLease, Review, Settings, Unproven, death_note, host::Profile, journal};
+use crate::{
+    Ending, HeldLease, Review, Settings, Spent, Unproven, death_note, host::Profile, journal,
+};
 
 /// What a session is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, JsonSchema)]
@@ -26,6 +28,16 @@ pub enum Phase {
     ReconciliationRequired,
     /// This handle has ended.
     Closed,
+}
+
+/// A session's last prompt, in brief.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Gist {
+    /// The start of the prompt, as one line.
+    pub prompt: String,
+    /// How the last turn since then ended.
+    pub outcome: Option<Ending>,
 }
 
 /// A session as its journal and its lease describe it.
@@ -50,6 +62,16 @@ pub struct Status {
     pub unproven: Option<Unproven>,
     /// Why its last worker failed, if one has since the last prompt.
     pub failure: Option<Error>,
+    /// The name that it was given.
+    pub name: Option<String>,
+    /// Its last prompt and what came of it.
+    pub last: Option<Gist>,
+    /// What it has spent while it had a budget.
+    pub spent: Spent,
+    /// The limit of its own budget that ended its last turn, in words.
+    pub budget_spent: Option<String>,
+    /// Why a notification is still unsent.
+    pub notify_failure: Option<Error>,
     /// The report on its processes, once they have been stopped. If more than one host has run since
     /// the last prompt, a weaker report stands over a later proof.
     pub last_stop: Option<StopReport>,
@@ -84,7 +106,7 @@ impl Status {
             Some(_) if state.connected => Phase::Idle,
             Some(_) => Phase::Disconnected,
         };
-        let last_stop = state.known_stop().cloned();
+        let (last_stop, budget_spent) = (state.known_stop().cloned(), state.spent_budget());
         let noted = if holder.is_none() { death_note::read(session) } else { None };
         Ok(Self {
             session,
@@ -96,6 +118,11 @@ impl Status {
             turn: state.turns.first().map(|open| open.mark.turn),
             unproven: state.unproven,
             failure: noted.or(state.failure),
+            name: state.name,
+            last: state.gist,
+            spent: state.spent,
+            budget_spent,
+            notify_failure: state.notify_failure,
             last_stop,
             cwd: state.cwd,
             machine: state.machine,

@@ -29,6 +29,12 @@ pub(crate) fn check_settings(host: &dyn Host, settings: &HostSettings) -> Result
         (settings.background_work == Some(true), Feature::BackgroundWork),
     ];
     require_used(host, &uses)?;
+    if let Some(rule) = settings.all_declines().and_then(|declines| declines.first()) {
+        let named = |refusal: Error| {
+            Error::new(refusal.code(), format!("{refusal}, so it cannot keep to {rule:?}"))
+        };
+        require(host, Feature::Declines).map_err(named)?;
+    }
     host.check(settings)
 }
 

@@ -187,6 +187,7 @@ impl Host for Claude {
                 | McpServers
                 | OutputSchema
                 | BackgroundWork
+                | Declines
                 | InterpretedPrompts
                 | Inspect
                 | ListModels

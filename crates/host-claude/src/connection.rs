@@ -20,7 +20,11 @@ use crate::{
     decoder::{Decoder, Sent},
     files::{ConversationId, Home},
     link::Link,
-    wire::{inbound::Initialized, outbound},
+    review::Gate,
+    wire::{
+        inbound::{Initialized, UsageReport},
+        outbound,
+    },
 };
 
 struct ClaudeConnection {
@@ -34,13 +38,15 @@ struct ClaudeConnection {
     resumes: bool,
     /// Whether the project's own configuration is left out.
     is_untrusted: bool,
+    counts_cost: bool,
 }
 
 const UNTRUSTED: &str = "this folder is not trusted, so its Claude Code settings, hooks, skills and MCP \
     servers are left out; its CLAUDE.md and deny rules apply, and --trust-project loads the rest";
 
 pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Error> {
-    let Launch { cwd, start, settings, unused_id, .. } = launch;
+    let gate = Gate::new(&launch);
+    let Launch { cwd, start, settings, unused_id, counts_cost, .. } = launch;
     let home = claude.files()?;
     let untrusted = claude.untrusted_project(&cwd).await?;
     let servers = claude.program.mcp_servers(&settings).await?;
@@ -82,10 +88,19 @@ pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Er
     }
     let tree =
         command.keep_receipt().spawn().await.map_err(|error| claude.program.spawn_error(&error))?;
-    let (link, events) = Link::new(tree, Decoder::new(id.to_string()), cwd);
+    let (link, events) = Link::new(tree, Decoder::new(id.to_string()), gate, cwd);
     let (secrets, is_untrusted) = (Secrets::of(servers.values()), untrusted.is_some());
-    let connection =
-        ClaudeConnection { link, home, settings, servers, id, fork_point, resumes, is_untrusted };
+    let connection = ClaudeConnection {
+        link,
+        home,
+        settings,
+        servers,
+        id,
+        fork_point,
+        resumes,
+        is_untrusted,
+        counts_cost,
+    };
     Ok(Started::new(Arc::new(connection), events).hiding(secrets))
 }
 
@@ -148,8 +163,14 @@ impl Connection for ClaudeConnection {
         if !self.servers.is_empty() {
             self.link.request::<IgnoredAny>(outbound::set_mcp_servers(&self.servers)).await?;
         }
+        if self.counts_cost {
+            let so_far: UsageReport = self.link.request(outbound::get_usage()).await?;
+            self.link.decoder().meter.cost = Some(so_far.session.total_cost_usd);
+        }
         let mut opened = Opened::new(self.id.to_string(), host.claude_code_version, mode.into());
         opened.fork_point.clone_from(&self.fork_point);
+        (opened.reports_cost, opened.follows_approvals) =
+            (true, self.settings.all_declines().is_some());
         opened.notices.extend(self.is_untrusted.then(|| UNTRUSTED.to_owned()));
         Ok(opened)
     }

@@ -14,6 +14,7 @@ use crate::{
     Claude,
     decoder::{Decoder, outcome::SIGN_IN},
     link::Link,
+    review::Gate,
     wire::{inbound::Initialized, outbound},
 };
 
@@ -31,7 +32,7 @@ pub(crate) async fn models(claude: &Claude) -> Result<Vec<Model>, Error> {
     // A list of models is no reason to run hooks or start MCP servers.
     command.args(["--no-session-persistence", "--safe-mode"]);
     let tree = command.spawn().await.map_err(|error| claude.program.spawn_error(&error))?;
-    let (link, _) = Link::new(tree, Decoder::default(), cwd.into());
+    let (link, _) = Link::new(tree, Decoder::default(), Gate::default(), cwd.into());
     let reply = link.request::<Initialized>(outbound::initialize(&settings)).await;
     link.tree().stop(Grace::default()).await;
     let models = reply?.models.into_iter().map(|offered| {

@@ -98,6 +98,9 @@ impl Claude {
         }
         // These would move the session to another directory, and raise no review.
         command.arg("--disallowedTools=EnterWorktree,ExitWorktree");
+        command.args(
+            settings.denied_tools.iter().flatten().map(|tool| format!("--disallowedTools={tool}")),
+        );
         if settings.background_work != Some(true) {
             // In 2.1.340 the switch against scheduled work does not cover this tool.
             command.arg("--disallowedTools=ScheduleWakeup");

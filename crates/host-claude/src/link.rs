@@ -23,7 +23,7 @@ use uuid::Uuid;
 
 use crate::{
     decoder::{Decoder, Step},
-    review::describe,
+    review::{Gate, describe},
     wire::{
         inbound::{Inbound, Reply},
         outbound,
@@ -44,6 +44,7 @@ pub(crate) struct Link {
 
 struct Shared {
     tree: Tree,
+    gate: Gate,
     decoder: Mutex<Decoder>,
     /// Who waits for which reply. `None` once no more will come.
     waiters: Mutex<Option<HashMap<String, oneshot::Sender<Reply>>>>,
@@ -54,11 +55,12 @@ impl Link {
     pub(crate) fn new(
         tree: Tree,
         decoder: Decoder,
+        gate: Gate,
         cwd: PathBuf,
     ) -> (Self, mpsc::Receiver<HostEvent>) {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let waiters = Mutex::new(Some(HashMap::new()));
-        let shared = Arc::new(Shared { tree, decoder: Mutex::new(decoder), waiters });
+        let shared = Arc::new(Shared { tree, gate, decoder: Mutex::new(decoder), waiters });
         let reader = tokio::spawn(Arc::clone(&shared).read(cwd, sender));
         (Self { shared, _reader: AbortOnDropHandle::new(reader) }, events)
     }
@@ -147,11 +149,15 @@ impl Shared {
                         let subject = Box::new(Box::pin(describe(*ask, &cwd)).await);
                         HostEvent::Review { turn, request, subject }
                     }
-                    Step::Write(line) => match Box::pin(self.write(&line)).await {
-                        Err(error) if error.code() == Code::HostTimeout => return Err(error),
-                        // With stdin closed the host gives up its requests, and has more to say.
-                        _ => continue,
-                    },
+                    Step::Gate { id, call } => {
+                        let answer = Box::pin(self.gate.answer(&call, &cwd)).await;
+                        Box::pin(self.respond(&outbound::reply(&id, answer))).await?;
+                        continue;
+                    }
+                    Step::Write(line) => {
+                        Box::pin(self.respond(&line)).await?;
+                        continue;
+                    }
                     Step::Reply(reply) => {
                         let waiter = lock(&self.waiters)
                             .as_mut()
@@ -180,6 +186,14 @@ impl Shared {
             Ok(Ok(())) => Ok(()),
             Ok(Err(_)) => Err(self.exited().await),
             Err(_) => Err(self.silent("read its input")),
+        }
+    }
+
+    async fn respond(&self, line: &Value) -> Result<(), Error> {
+        match self.write(line).await {
+            Err(error) if error.code() == Code::HostTimeout => Err(error),
+            // With stdin closed the host gives up its requests, and has more to say.
+            _ => Ok(()),
         }
     }
 

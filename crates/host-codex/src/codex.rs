@@ -232,6 +232,7 @@ impl Host for Codex {
                 | McpServers
                 | OutputSchema
                 | BackgroundWork
+                | Declines
                 | Inspect
                 | ListModels
         )

@@ -5,6 +5,7 @@ mod codex;
 mod confinement;
 mod connection;
 mod files;
+mod gate;
 mod instructions;
 mod mcp;
 mod opening;

@@ -48,6 +48,22 @@ pub(crate) fn config(servers: &BTreeMap<String, McpServer>, users: &Value) -> Ma
     config
 }
 
+/// Adds a tool to its server's `disabled_tools`, if it is `mcp__SERVER__TOOL` of a known server.
+pub(crate) fn disable_tool(name: &str, config: &mut Map<String, Value>, users: &Value) {
+    let Some((server, tool)) = name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__"))
+    else {
+        return;
+    };
+    if config.contains_key(server) || users.get(server).is_some() {
+        let entry = config.entry(server).or_insert(json!({}));
+        let known = [&entry["disabled_tools"], &users[server]["disabled_tools"]]
+            .into_iter()
+            .find_map(Value::as_array);
+        entry["disabled_tools"] =
+            known.into_iter().flatten().cloned().chain([tool.into()]).collect();
+    }
+}
+
 fn clashes(server: &McpServer, users: &Value) -> bool {
     let is_set = |key: &str| ![json!(null), json!([]), json!({})].contains(&users[key]);
     is_set(if server.command.is_some() { "url" } else { "command" })

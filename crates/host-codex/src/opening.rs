@@ -22,6 +22,7 @@ use crate::{
         },
     },
     confinement::{self, Confinement, PROFILE},
+    gate::Gate,
     instructions::Instructions,
     mcp,
 };
@@ -38,6 +39,7 @@ pub(crate) struct Opening {
     edits: bool,
     servers: BTreeMap<String, McpServer>,
     trusted: Vec<PathBuf>,
+    gate: Option<Gate>,
     unarchive: bool,
 }
 
@@ -66,6 +68,10 @@ impl Opening {
                 true => project_folders(cwd).await.map(Path::to_owned).collect(),
                 false => Vec::new(),
             },
+            gate: match asked.all_declines() {
+                Some(declines) => Some(Gate::open(declines, cwd.clone(), *approvals).await?),
+                None => None,
+            },
             unarchive: codex.choices.unarchive,
         })
     }
@@ -77,14 +83,15 @@ impl Opening {
             let entry =
                 |folder: &PathBuf| format!(r#"{}={{trust_level="trusted"}}"#, json!(folder));
             let entries: Vec<_> = self.trusted.iter().map(entry).collect();
-            options.config = Some(format!("projects={{{}}}", entries.join(",")));
+            options.config.push(format!("projects={{{}}}", entries.join(",")));
         }
+        options.config.extend(self.gate.as_ref().map(Gate::config));
         options
     }
 
-    /// Whether the sandbox is left to depend on who approves.
+    /// Whether the sandbox or the gate depends on who approves.
     pub(crate) fn follows_approvals(&self) -> bool {
-        self.permissions.sandbox.is_none()
+        self.permissions.sandbox.is_none() || self.gate.is_some()
     }
 
     pub(crate) fn secrets(&self) -> Secrets {
@@ -120,8 +127,17 @@ impl Opening {
                 set(switch, json!(false));
             }
         }
-        if !self.servers.is_empty() {
-            set("mcp_servers", mcp::config(&self.servers, &users["mcp_servers"]).into());
+        let mut servers = mcp::config(&self.servers, &users["mcp_servers"]);
+        // The gate declines a denied tool in any case. These can be kept from the model's sight too.
+        for tool in self.asked.denied_tools.iter().flatten() {
+            match tool.as_str() {
+                "Bash" | "exec_command" | "shell" => _ = set("features.shell_tool", json!(false)),
+                "WebSearch" | "web_search" => _ = set("web_search", json!("disabled")),
+                tool => mcp::disable_tool(tool, &mut servers, &users["mcp_servers"]),
+            }
+        }
+        if !servers.is_empty() {
+            set("mcp_servers", servers.into());
         }
         ThreadSettings {
             // A start that names its directory makes Codex trust it, and write that to the user's
@@ -140,7 +156,10 @@ impl Opening {
     pub(crate) async fn open(&self, client: &Client) -> Result<(OpenedThread, Confinement), Error> {
         let users = &client.request_raw("config/read", json!({"cwd": self.cwd})).await?["config"];
         let confinement = confinement::choose(self.permissions.clone(), self.edits, users)?;
-        let settings = self.settings(&confinement, users);
+        let mut settings = self.settings(&confinement, users);
+        if let Some(gate) = &self.gate {
+            settings.config.insert("hooks.state".to_owned(), gate.trust(client).await?);
+        }
         let opened = match (self.request(client, settings.clone()).await, &self.start) {
             (Err(error), Start::Resume(id) | Start::Fork { parent: id, .. })
                 if self.unarchive && error.code() == Code::ConversationArchived =>

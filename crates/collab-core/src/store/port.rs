@@ -68,6 +68,23 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// Who has the lease, unless it is free.
     async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError>;
 
+    /// The leases on streams of one kind that have not been released, expired ones too.
+    ///
+    /// The default asks about every stream of the kind. A store that can should use an index.
+    async fn unreleased(&self, kind: &str) -> Result<Vec<StreamName>, StoreError> {
+        let (mut found, mut after) = (Vec::new(), None);
+        loop {
+            let mut page = self.names(&format!("{kind}/"), after.as_ref(), 256).await?;
+            for name in &page {
+                found.extend(self.holding(name).await?.map(|_| name.clone()));
+            }
+            after = page.pop();
+            if after.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
     /// The stream's state alone.
     async fn state(&self, stream: &StreamName) -> Result<StreamState, StoreError> {
         Ok(self.read(stream, 0, 0).await?.state)

@@ -1,7 +1,9 @@
 //! The plan file.
 
+pub(crate) mod config;
 mod step;
 mod table;
+pub(crate) mod tables;
 
 use std::{num::NonZeroUsize, path::Path, sync::Arc};
 
@@ -9,7 +11,6 @@ use collab_core::{
     Code, Error,
     task::{SubtaskId, TaskId, real_path},
 };
-use toml::de::DeTable;
 
 use self::table::{Fault, Table};
 use crate::{
@@ -166,11 +167,7 @@ struct Outline<'a> {
 }
 
 fn outline<'a>(text: &'a str, hosts: &Hosts) -> Result<Outline<'a>, Fault> {
-    let document = DeTable::parse(text).map_err(|error| Fault {
-        at: error.span().map_or(0, |span| span.start),
-        problem: error.message().to_owned(),
-    })?;
-    let mut top = Table::new(0, document.into_inner())?;
+    let mut top = Table::parse(text)?;
     let (id, parallel) = (top.take("id")?, top.take("parallel")?.unwrap_or(PARALLEL));
     let parallel = NonZeroUsize::new(parallel)
         .ok_or_else(|| top.fault("parallel", "parallel must be at least 1"))?;

@@ -169,6 +169,15 @@ fn anchor_paths(
     anchor(table, "cwd", folder, [&mut terms.cwd])?;
     anchor(table, "reads", &terms.cwd, terms.reads.iter_mut().flatten())?;
     anchor(table, "writes", &terms.cwd, terms.writes.iter_mut().flatten())?;
+    anchor_options(table, options, folder)
+}
+
+pub(super) fn anchor_options(
+    table: &Table<'_>,
+    options: &mut Options,
+    folder: &Path,
+) -> Result<(), Fault> {
+    anchor(table, "rules", folder, &mut options.rules)?;
     anchor(table, "add-dir", folder, &mut options.add_dir)?;
     anchor(table, "image", folder, &mut options.image)?;
     anchor(table, "schema", folder, &mut options.schema)?;

@@ -30,6 +30,15 @@ pub(super) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// The top of a document.
+    pub(super) fn parse(text: &'a str) -> Result<Self, Fault> {
+        let document = DeTable::parse(text).map_err(|error| Fault {
+            at: error.span().map_or(0, |span| span.start),
+            problem: error.message().to_owned(),
+        })?;
+        Self::new(0, document.into_inner())
+    }
+
     /// `Check_Timeout` is the key `check-timeout`.
     pub(super) fn new(at: usize, table: DeTable<'a>) -> Result<Self, Fault> {
         let (mut unread, mut places) = (Vec::with_capacity(table.len()), BTreeMap::new());
@@ -106,6 +115,43 @@ impl<'a> Table<'a> {
             Some((at, DeValue::Table(table))) => Self::new(at, table).map(Some),
             Some(_) => Err(self.fault(key, format!("start {key} with [{key}]"))),
         }
+    }
+
+    /// Takes the tables `[key.NAME]`. Their names are kept as they are written.
+    pub(super) fn take_named_tables(&mut self, key: &str) -> Result<Vec<(String, Self)>, Fault> {
+        let all = self.remove(key).map(Spanned::into_inner);
+        let misshapen = || self.fault(key, format!(r#"start each {key} with [{key}."NAME"]"#));
+        match all {
+            None => Ok(Vec::new()),
+            Some(DeValue::Table(all)) => (all.into_iter())
+                .map(|(name, table)| match (table.span().start, table.into_inner()) {
+                    (at, DeValue::Table(table)) => {
+                        Ok((name.into_inner().into_owned(), Self::new(at, table)?))
+                    }
+                    _ => Err(misshapen()),
+                })
+                .collect(),
+            Some(_) => Err(misshapen()),
+        }
+    }
+
+    /// Tries each item of these keys' lists by itself, so that a fault has the item's own line.
+    pub(super) fn check_items(
+        &self,
+        keys: &[&str],
+        fits: impl Fn(Value) -> serde_json::Result<()>,
+    ) -> Result<(), Fault> {
+        for (key, value) in self.unread.iter().filter(|(key, _)| keys.contains(&key.as_str())) {
+            let items =
+                value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| &items[..]);
+            for (at, item) in
+                items.iter().filter_map(|it| Some((it.span().start, it.get_ref().as_str()?)))
+            {
+                fits(json!({ key: [item] }))
+                    .map_err(|error| Fault { at, problem: format!("{key}: {error}") })?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes an array of tables.

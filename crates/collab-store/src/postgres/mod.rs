@@ -220,6 +220,10 @@ impl Store for Postgres {
         if rows.is_empty() { Err(StoreError::LeaseLost(lease.name().clone())) } else { Ok(()) }
     }
 
+    async fn unreleased(&self, kind: &str) -> Result<Vec<StreamName>, StoreError> {
+        self.reader.unreleased(kind).await
+    }
+
     async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
         self.reader.holding(name).await
     }

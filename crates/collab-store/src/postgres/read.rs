@@ -136,6 +136,14 @@ impl Reader {
         .await
     }
 
+    pub(super) async fn unreleased(&self, kind: &str) -> Result<Vec<StreamName>, StoreError> {
+        const SQL: &str = "
+            SELECT name FROM collab.leases
+            WHERE collab.admits_reader($1) AND holder IS NOT NULL AND starts_with(name, $2 || '/')";
+        self.query(SQL, &[&program(), &storable(kind)], |rows| rows.iter().map(name).collect())
+            .await
+    }
+
     async fn query<T>(
         &self,
         sql: &'static str,

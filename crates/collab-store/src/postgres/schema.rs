@@ -8,8 +8,7 @@ use crate::format::{Format, Step, Steps};
 
 pub(super) const STEPS: Steps = Steps(&[
     Step { sql: include_str!("format_1.sql"), result: Format::exactly(1) },
-    // The tables are the same. Their records have more to say.
-    Step { sql: "", result: Format::exactly(2) },
+    Step { sql: include_str!("format_2.sql"), result: Format::exactly(2) },
 ]);
 
 /// The format of this release, which every query names.

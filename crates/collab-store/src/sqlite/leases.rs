@@ -39,6 +39,15 @@ pub(super) fn holding(db: &Connection, name: &StreamName) -> Result<Option<Holdi
     Ok(holding.optional()?)
 }
 
+/// The range is that of the names that start with the kind and a slash, which `0` follows.
+pub(super) fn unreleased(db: &Connection, kind: &str) -> Result<Vec<StreamName>, Fault> {
+    let sql = "SELECT name FROM leases WHERE holder IS NOT NULL AND name >= ?1 || '/' AND name < ?1 || '0'";
+    let mut query = db.prepare_cached(sql)?;
+    let names =
+        query.query_map([kind], |row| Ok(StreamName::from_stored(&row.get::<_, String>(0)?)))?;
+    Ok(names.collect::<Result<_, _>>()?)
+}
+
 pub(super) fn count_live(db: &Connection) -> Result<i64, Fault> {
     let sql = concat!("SELECT count(*) FROM leases WHERE holder IS NOT NULL AND ", is_live!());
     Ok(db.query_row(sql, (&*BOOT, now()?), |row| row.get(0))?)

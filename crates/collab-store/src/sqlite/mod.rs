@@ -198,6 +198,11 @@ impl Store for Sqlite {
         self.write(Write::Renew { lease: lease.clone(), time }).await.map(drop)
     }
 
+    async fn unreleased(&self, kind: &str) -> Result<Vec<StreamName>, StoreError> {
+        let kind = kind.to_owned();
+        self.reader.query(move |db| leases::unreleased(db, &kind)).await
+    }
+
     async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
         let name = name.clone();
         self.reader.query(move |db| leases::holding(db, &name)).await

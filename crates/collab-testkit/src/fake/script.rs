@@ -124,6 +124,7 @@ impl Player {
 
     async fn use_tool(&self, kind: ReviewKind, name: &str, summary: &str) -> Outcome {
         let call = self.new_id();
+        self.count_request().await;
         let tool = ToolCall::new(&call, name, summary, json!({"input": summary}));
         self.act(Activity::ToolStarted(Box::new(tool))).await;
         let (ok, output) = match self.ask(kind, &call, summary).await {
@@ -158,6 +159,13 @@ impl Player {
     async fn complete(&self, text: String) -> Outcome {
         self.act(Activity::Message { id: self.new_id(), text: text.clone() }).await;
         Outcome::completed(text)
+    }
+
+    /// As much as a request to the scripted model uses.
+    async fn count_request(&self) {
+        let mut usage = harness_session::Usage::default();
+        (usage.input_tokens, usage.output_tokens) = (10, 5);
+        self.act(Activity::Used(usage)).await;
     }
 
     async fn act(&self, activity: Activity) {

@@ -18,7 +18,7 @@ use crate::{
     command::{Command, Request},
     driver::{Checkpoints, Context, Driver},
     host::{Feature, Host, Profile, Start},
-    journal::{self, Record, State, Writer, inbox, keys},
+    journal::{self, Record, State, Writer, inbox, keys, names},
     paths::real_directory,
     refusal, support,
 };
@@ -31,6 +31,7 @@ pub struct SessionBuilder {
     host: Arc<dyn Host>,
     store: Arc<dyn Store>,
     source: Source,
+    name: Option<String>,
     cwd: Option<PathBuf>,
     settings: Settings,
     admission: Option<Arc<dyn Admission>>,
@@ -49,6 +50,7 @@ enum Source {
 /// A new session that has passed its checks.
 struct Draft {
     id: SessionId,
+    name: Option<String>,
     profile: Profile,
     cwd: PathBuf,
     start: Start,
@@ -63,6 +65,7 @@ impl SessionBuilder {
             host,
             store,
             source,
+            name: None,
             cwd: None,
             settings,
             admission: None,
@@ -75,6 +78,12 @@ impl SessionBuilder {
     /// this process's.
     pub fn cwd(mut self, cwd: impl Into<PathBuf>) -> Self {
         self.cwd = Some(cwd.into());
+        self
+    }
+
+    /// Names a new session, for [`Catalog::find`](crate::Catalog::find). No other may have that name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
         self
     }
 
@@ -265,6 +274,7 @@ impl SessionBuilder {
         self.check_detachable()?;
         support::check_prompt(&*self.host, prompt)?;
         let state = self.draft().await?.stage(commit)?;
+        self.stage_name(commit, state.session, prompt.get_key()).await?;
         let send = Command::Send { turn: TurnId::random(), prompt: prompt.clone() };
         let request = Request { deadline, ..Request::new(send) };
         inbox::push(commit, state.session, Head::EMPTY, &request)?;
@@ -272,6 +282,20 @@ impl SessionBuilder {
             keys::bind(commit, key, first_binding(&state, prompt));
         }
         Ok((state, request))
+    }
+
+    /// A repeat under a used key makes no session, so it needs no name.
+    async fn stage_name(
+        &self,
+        commit: &mut Commit,
+        id: SessionId,
+        key: Option<&str>,
+    ) -> Result<(), Error> {
+        let Some(name) = &self.name else { return Ok(()) };
+        match key {
+            Some(key) if keys::binding(&*self.store, key).await?.is_some() => Ok(()),
+            _ => names::give(&*self.store, commit, name, id).await,
+        }
     }
 
     fn handle(&self, id: SessionId, launcher: impl Launcher) -> Session {
@@ -355,12 +379,20 @@ impl SessionBuilder {
         let cwd = real_directory(&self.cwd.clone().or(cwd).unwrap_or_else(|| ".".into())).await?;
         let settings = inherited.with(&self.changes().await?);
         support::check_settings(&*self.host, settings.for_host())?;
-        Ok(Draft { id: SessionId::random(), profile, cwd, start, settings })
+        Ok(Draft {
+            id: SessionId::random(),
+            name: self.name.clone(),
+            profile,
+            cwd,
+            start,
+            settings,
+        })
     }
 
     async fn create(&self, draft: Draft) -> Result<SessionId, Error> {
         let mut commit = Commit::new();
         let id = draft.stage(&mut commit)?.session;
+        self.stage_name(&mut commit, id, None).await?;
         commit.apply(&*self.store).await?;
         Ok(id)
     }
@@ -389,11 +421,11 @@ fn fork_of(parent: &State) -> Result<Start, Error> {
 
 impl Draft {
     fn stage(self, commit: &mut Commit) -> Result<State, StoreError> {
-        let Self { id, profile, cwd, start, settings } = self;
+        let Self { id, name, profile, cwd, start, settings } = self;
         let (profile, settings, machine) =
             (Box::new(profile), Box::new(settings), MachineId::current());
         let record =
-            Record::Event(Event::SessionCreated { profile, cwd, machine, start, settings });
+            Record::Event(Event::SessionCreated { profile, cwd, machine, start, settings, name });
         Writer::new(id).push(commit, &record)?;
         State::first(id, 1, record)
             .map_err(|problem| StoreError::damaged(&journal::stream(id), 1, problem))

@@ -242,6 +242,7 @@ impl Session {
         }
         let state = self.state().await?;
         Ok(state.is_at_rest()
+            && state.unsent.is_empty()
             && inbox::head(self.store(), self.id()).await?.position() == state.inbox.through)
     }
 }

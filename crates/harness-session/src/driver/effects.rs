@@ -21,7 +21,7 @@ impl Driver {
         match effect {
             Effect::Start(launch, profile) => {
                 let started = match admitted {
-                    Ok(()) => self.start(launch, &profile).await?,
+                    Ok(()) => self.start(*launch, &profile).await?,
                     Err(refusal) => Err(refusal),
                 };
                 self.results.push_back(Input::Started(started));
@@ -78,6 +78,9 @@ impl Driver {
                 if let Ok(host) = self.host() {
                     host.forget(&tree).await;
                 }
+            }
+            Effect::Notify(what) => {
+                self.notifier.spawn(async move { what.0.deliver(&what.1).await });
             }
             Effect::Reply(command, response) => self.intake.reply(command, response),
         }

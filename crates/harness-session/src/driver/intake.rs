@@ -153,13 +153,16 @@ impl Driver {
             {
                 continue;
             }
+            if let Command::Send { .. } | Command::Open = request.command {
+                self.look_at_budget(&request.changes).await?;
+            }
             let response = match self.vet(&request).await {
                 Ok(None) => self.admit(&request).await?.err().map(Err),
                 settled => settled.transpose(),
             };
             let input = match response {
                 Some(response) => Input::Settled(ticket, response),
-                None => Input::Request(ticket, request),
+                None => Input::Request(ticket, Box::new(request)),
             };
             self.machine.handle(input, now());
         }

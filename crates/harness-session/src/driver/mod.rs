@@ -3,6 +3,7 @@
 
 mod effects;
 mod intake;
+mod sharing;
 
 use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
@@ -21,12 +22,12 @@ use tracing::Instrument;
 
 use self::intake::Intake;
 use crate::{
-    Admission, Event, HeldLease,
+    Admission, Event, HeldLease, Settings, Spent,
     clock::now,
     command::{Reply, Request, Response},
     death_note,
     host::{Connection, Host, HostEvent, Profile, Secrets},
-    journal::{self, Loaded, Record, Writer, inbox, keys},
+    journal::{self, Loaded, Record, Writer, flag, inbox, keys},
     machine::{Effect, Input, Machine, Step},
     refusal,
 };
@@ -68,6 +69,12 @@ pub(crate) struct Driver {
     events: Option<mpsc::Receiver<HostEvent>>,
     /// Calls to the host. They run apart, so that a slow one holds up neither events nor a stop.
     calls: JoinSet<Input>,
+    /// The notify command, which a stop of the host leaves running.
+    notifier: JoinSet<Result<(), Error>>,
+    /// When the shared budget was last read.
+    looked_at: std::time::Instant,
+    /// Whether the session was marked as needing a person when this holder came.
+    was_flagged: bool,
     /// What effects yielded on the spot. The machine hears of these before anything else.
     results: VecDeque<Input>,
 }
@@ -89,6 +96,8 @@ impl Driver {
         if failure.is_some() {
             death_note::remove(session);
         }
+        // After a death, the mark may be left from a release that never happened.
+        let was_flagged = state.needs_person() || !state.is_at_rest();
         let machine = Machine::new(state, std::process::id(), is_worker, failure, now());
         Ok(Self {
             context,
@@ -102,6 +111,9 @@ impl Driver {
             secrets: Secrets::default(),
             events: None,
             calls: JoinSet::new(),
+            notifier: JoinSet::new(),
+            looked_at: now(),
+            was_flagged,
             results: VecDeque::new(),
         })
     }
@@ -175,26 +187,31 @@ impl Driver {
 
     async fn wait_for_input(&mut self) -> Result<(), Error> {
         let mut events = Vec::new();
-        let deadline = self.machine.deadline();
+        let (deadline, next_look) = (self.machine.deadline(), self.next_look());
         tokio::select! {
-            biased;
-            Some(joined) = self.calls.join_next() => {
-                let input = joined.map_err(|panic| Error::new(Code::HostProtocol, format!("the adapter failed: {panic}")))?;
-                self.finish_call(input);
-            }
-            filled = self.intake.fill() => filled?,
-            count = when(self.events.as_mut().map(|channel| channel.recv_many(&mut events, EVENTS_PER_STEP))) => {
-                if count == 0 {
-                    self.events = None;
-                    events.push(HostEvent::Exited("the host's events ended".to_owned()));
-                }
-                let now = now();
-                for event in events {
-                    self.hear(event, now);
-                }
-            }
-            () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
+                    biased;
+                    Some(joined) = self.calls.join_next() => {
+                        let input = joined.map_err(|panic| Error::new(Code::HostProtocol, format!("the adapter failed: {panic}")))?;
+                        self.finish_call(input);
+                    }
+                    Some(joined) = self.notifier.join_next() => {
+            let panicked = |panic| Err(Error::caused(Code::Io, "cannot notify", panic));
+            self.machine.handle(Input::Notified(joined.unwrap_or_else(panicked)), now());
         }
+        () = when(next_look.map(|due| sleep_until(due.into()))) => self.look_at_budget(&Settings::new()).await?,
+        filled = self.intake.fill() => filled?,
+                    count = when(self.events.as_mut().map(|channel| channel.recv_many(&mut events, EVENTS_PER_STEP))) => {
+                        if count == 0 {
+                            self.events = None;
+                            events.push(HostEvent::Exited("the host's events ended".to_owned()));
+                        }
+                        let now = now();
+                        for event in events {
+                            self.hear(event, now);
+                        }
+                    }
+                    () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
+                }
         Ok(())
     }
 
@@ -238,11 +255,7 @@ impl Driver {
         }
         let writes = !step.records.is_empty();
         let mut commit = Commit::new();
-        if step
-            .records
-            .iter()
-            .all(|record| matches!(record, Record::Event(event) if event.is_expendable()))
-        {
+        if step.records.iter().all(Record::is_expendable) {
             commit.unsynced();
         }
         for record in step.records {
@@ -255,25 +268,33 @@ impl Driver {
         for (key, turn) in step.spent_keys {
             keys::spend(&mut commit, &key, turn);
         }
-        if self.machine.may_leave() && self.try_release(commit.clone()).await? {
+        if self.machine.may_leave() && self.try_release(commit.clone(), step.spent).await? {
             return Ok(true);
         }
         if writes {
             tracing::trace!(through = self.writer.head().position(), "committing");
-            commit.fence(self.held_lease.lease()).apply(&*self.context.store).await?;
+            commit.fence(self.held_lease.lease());
+            self.apply(&commit, step.spent).await?;
         }
         Ok(false)
     }
 
     /// Applies a commit together with the release of the lease, unless a command has come in.
-    async fn try_release(&mut self, mut commit: Commit) -> Result<bool, Error> {
+    async fn try_release(&mut self, mut commit: Commit, spent: Spent) -> Result<bool, Error> {
+        if self.machine.state().needs_person() {
+            flag::raise(&*self.context.store, self.session).await?;
+            self.was_flagged = true;
+        } else if self.was_flagged {
+            flag::lower(&*self.context.store, self.session, &mut commit).await?;
+        }
         let inbox = inbox::stream(self.session);
         self.writer.clone().push(&mut commit, &Record::Event(Event::Released))?;
         // An embedder that closes leaves the inbox to the worker that its callers will start.
         if !self.machine.is_closing() {
             commit.stream(&inbox, self.intake.head);
         }
-        match commit.release(self.held_lease.lease()).apply(&*self.context.store).await {
+        commit.release(self.held_lease.lease());
+        match self.apply(&commit, spent).await {
             Ok(()) => Ok(true),
             Err(StoreError::Conflict(stream)) if stream == inbox => Ok(false),
             Err(error) => Err(error.into()),

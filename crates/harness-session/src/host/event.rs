@@ -2,7 +2,7 @@
 
 use collab_core::TurnId;
 
-use crate::{Denial, Notice, Outcome, SteerFate, Subject, ToolCall, ToolResult};
+use crate::{Denial, Notice, Outcome, SteerFate, Subject, ToolCall, ToolResult, Usage};
 
 /// Something that the host did, in neutral terms.
 ///
@@ -74,6 +74,9 @@ pub enum Activity {
     Denied(Box<Denial>),
     /// Something to know, such as a retry or a rate limit. It is no sign of life.
     Notice(Box<Notice>),
+    /// A model request has used this much more. Budgets count it at once, and take the rest from the
+    /// turn's outcome.
+    Used(Usage),
     /// A sign of life with nothing to record. It holds off the silence limit.
     Working,
 }

@@ -175,6 +175,8 @@ pub enum Feature {
     OutputSchema,
     /// Work that goes on after a turn.
     BackgroundWork,
+    /// Declining what it would have done without asking.
+    Declines,
     /// Slash commands and mentions in a prompt.
     InterpretedPrompts,
     /// Reading about conversations in its files.
@@ -211,6 +213,8 @@ pub struct Launch {
     /// Who decides on its reviews. A host whose setup depends on this says so in
     /// [`Opened::follows_approvals`].
     pub approvals: Approvals,
+    /// Whether a budget needs the cost of each model request, and not only that of each turn.
+    pub counts_cost: bool,
     /// The id that this new or forked conversation had at an earlier start, which sent no prompt and
     /// saved nothing. Callers may know it, so use it again if the host lets its client choose.
     pub unused_id: Option<String>,
@@ -219,7 +223,14 @@ pub struct Launch {
 impl Launch {
     /// A launch whose reviews wait for an answer.
     pub fn new(cwd: PathBuf, start: Start, settings: HostSettings) -> Self {
-        Self { cwd, start, settings, approvals: Approvals::Ask, unused_id: None }
+        Self {
+            cwd,
+            start,
+            settings,
+            approvals: Approvals::Ask,
+            counts_cost: false,
+            unused_id: None,
+        }
     }
 }
 
@@ -292,6 +303,12 @@ pub struct Opened {
     /// Whether the host has to be started again when [`Launch::approvals`] changes.
     #[serde(skip)]
     pub follows_approvals: bool,
+    /// The model in effect, if the host says.
+    #[serde(skip)]
+    pub model: Option<String>,
+    /// Whether its usage has a cost. If not, that comes from the model's [`Price`](crate::Price).
+    #[serde(skip)]
+    pub reports_cost: bool,
 }
 
 impl Opened {
@@ -308,6 +325,8 @@ impl Opened {
             fork_point: None,
             notices: Vec::new(),
             follows_approvals: false,
+            model: None,
+            reports_cost: false,
         }
     }
 }

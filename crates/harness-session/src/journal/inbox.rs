@@ -8,8 +8,10 @@ use collab_core::{
 use super::State;
 use crate::command::Request;
 
+pub(crate) const KIND: &str = "inbox";
+
 pub(crate) fn stream(session: SessionId) -> StreamName {
-    StreamName::new("inbox", session)
+    StreamName::new(KIND, session)
 }
 
 pub(crate) async fn head(store: &dyn Store, session: SessionId) -> Result<Head, StoreError> {

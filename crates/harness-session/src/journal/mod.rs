@@ -1,7 +1,9 @@
 //! A session as the store keeps it: its journal, its inbox and its keys.
 
+pub(crate) mod flag;
 pub(crate) mod inbox;
 pub(crate) mod keys;
+pub(crate) mod names;
 mod reader;
 mod record;
 mod state;

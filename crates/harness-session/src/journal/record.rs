@@ -1,14 +1,14 @@
 //! The journal's records, and their stored form.
 
 use collab_core::{
-    CommandId, SessionId, TurnId,
+    CommandId, Error, SessionId, TurnId,
     store::{self, StoreError},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::{Denial, Event, command::Response};
+use crate::{Denial, Event, Notification, Spent, command::Response};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +25,16 @@ pub(crate) enum Record {
         turn: TurnId,
         denial: Denial,
     },
+    /// What a model request has added, while the session has a budget.
+    Spent {
+        turn: TurnId,
+        spent: Spent,
+    },
+    /// The start of the prompt that has just been recorded, for lists.
+    Gist(String),
+    ToNotify(Box<Notification>),
+    /// What came of running the command for the oldest notification.
+    Notified(Result<(), Error>),
     Checkpoint(Box<State>),
 }
 
@@ -36,6 +46,14 @@ struct Stored<R> {
 }
 
 impl Record {
+    /// Whether a power cut may take it away without breaking a promise.
+    pub(crate) fn is_expendable(&self) -> bool {
+        match self {
+            Self::Event(event) => event.is_expendable(),
+            other => matches!(other, Self::Spent { .. } | Self::Notified(_)),
+        }
+    }
+
     pub(crate) fn encode(&self, session: SessionId, at: Timestamp) -> Result<Vec<u8>, StoreError> {
         // A buffer that outgrew a long text would be copied, for the sake of the few bytes after it.
         // Rounding up costs no page, and takes a long one to a size that glibc gives back when freed.

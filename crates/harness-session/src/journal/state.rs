@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::Record;
 use crate::{
-    Decision, Denial, Doubt, Event, InterruptReason, Origin, Prompt, Review, Settings, Unproven,
+    Decision, Denial, Doubt, Event, Gist, InterruptReason, Notification, Origin, Prompt, Review,
+    Settings, Spent, Unproven,
     command::Mark,
     host::{Profile, Start, TreeRecord},
 };
@@ -60,6 +61,17 @@ pub(crate) struct State {
     /// Why a worker has failed since the last prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Error>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub gist: Option<Gist>,
+    #[serde(default)]
+    pub spent: Spent,
+    /// The notifications whose command has yet to succeed, oldest first.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub unsent: VecDeque<Notification>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notify_failure: Option<Error>,
     pub inbox: Handled,
 }
 
@@ -74,6 +86,8 @@ pub(crate) struct OpenTurn {
     pub schema: Option<Value>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub denied: Vec<Denial>,
+    #[serde(default)]
+    pub spent: Spent,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -124,35 +138,43 @@ impl State {
     ) -> Result<Self, Contradiction> {
         match record {
             Record::Checkpoint(state) if state.session == session && state.seq == seq => Ok(*state),
-            Record::Event(Event::SessionCreated { profile, cwd, machine, start, settings })
-                if seq == 1 =>
-            {
-                Ok(Self {
-                    session,
-                    seq,
-                    profile: *profile,
-                    cwd,
-                    machine,
-                    settings: *settings,
-                    start,
-                    native_id: None,
-                    unused_id: None,
-                    saved: false,
-                    held_by_worker: false,
-                    tree: None,
-                    connected: false,
-                    last_stop: None,
-                    weak_stop: None,
-                    turns: Vec::new(),
-                    last_turn: None,
-                    steers: Vec::new(),
-                    reviews: Vec::new(),
-                    decided: VecDeque::new(),
-                    unproven: None,
-                    failure: None,
-                    inbox: Handled::default(),
-                })
-            }
+            Record::Event(Event::SessionCreated {
+                profile,
+                cwd,
+                machine,
+                start,
+                settings,
+                name,
+            }) if seq == 1 => Ok(Self {
+                session,
+                seq,
+                profile: *profile,
+                cwd,
+                machine,
+                settings: *settings,
+                start,
+                native_id: None,
+                unused_id: None,
+                saved: false,
+                held_by_worker: false,
+                tree: None,
+                connected: false,
+                last_stop: None,
+                weak_stop: None,
+                turns: Vec::new(),
+                last_turn: None,
+                steers: Vec::new(),
+                reviews: Vec::new(),
+                decided: VecDeque::new(),
+                unproven: None,
+                failure: None,
+                name,
+                gist: None,
+                spent: Spent::default(),
+                unsent: VecDeque::new(),
+                notify_failure: None,
+                inbox: Handled::default(),
+            }),
             _ => Err("a session cannot start with this record"),
         }
     }
@@ -165,6 +187,26 @@ impl State {
             Record::Denied { turn, denial } => {
                 self.turn_mut(*turn).ok_or("no such turn is open")?.denied.push(denial.clone());
                 Ok(())
+            }
+            Record::Spent { turn, spent } => {
+                self.turn_mut(*turn).ok_or("no such turn is open")?.spent.add(*spent);
+                self.spent.add(*spent);
+                Ok(())
+            }
+            Record::Gist(prompt) => {
+                self.gist = Some(Gist { prompt: prompt.clone(), outcome: None });
+                Ok(())
+            }
+            Record::ToNotify(notification) => {
+                self.unsent.push_back((**notification).clone());
+                Ok(())
+            }
+            Record::Notified(result) => {
+                self.notify_failure = result.clone().err();
+                require(
+                    result.is_err() || self.unsent.pop_front().is_some(),
+                    "no notification is unsent",
+                )
             }
             Record::Checkpoint(state) => {
                 require(**state == *self, "the checkpoint differs from the records before it")
@@ -251,6 +293,7 @@ impl State {
                     has_output: false,
                     interrupt: None,
                     denied: Vec::new(),
+                    spent: Spent::default(),
                     schema: self
                         .settings
                         .for_host()
@@ -267,6 +310,9 @@ impl State {
                     .ok_or("no such turn is open")?;
                 self.last_turn = Some(Mark { turn: *turn, seq: self.seq });
                 self.saved |= outcome.is_completed();
+                if let Some(gist) = &mut self.gist {
+                    gist.outcome = Some(outcome.ending);
+                }
             }
             Event::SteerSent { turn, steer, .. } => {
                 require(self.turn(*turn).is_some(), "no such turn is open")?;
@@ -276,7 +322,7 @@ impl State {
                 take(&mut self.steers, |open| open == steer).ok_or("no such steer is open")?;
             }
             Event::ReviewRequested(review) => self.reviews.push((**review).clone()),
-            Event::ReviewDecided { review, decision } => {
+            Event::ReviewDecided { review, decision, .. } => {
                 take(&mut self.reviews, |open| open.id == *review)
                     .ok_or("the decision matches no request")?;
                 while self.decided.len() >= REMEMBERED_DECISIONS
@@ -356,6 +402,18 @@ impl State {
     /// Whether any of the open work is a caller's, and not the host's own idea.
     pub(crate) fn has_asked_work(&self) -> bool {
         self.turns.iter().any(|open| open.origin != Origin::Host) || !self.steers.is_empty()
+    }
+
+    /// The limit of its own budget that has kept its last turn from completing, in words.
+    pub(crate) fn spent_budget(&self) -> Option<String> {
+        let has_failed =
+            self.gist.as_ref().is_some_and(|gist| gist.outcome == Some(crate::Ending::Failed));
+        self.settings.get_budget().reached(self.spent).filter(|_| has_failed)
+    }
+
+    /// Whether a person has something to do, even when no process holds it.
+    pub(crate) fn needs_person(&self) -> bool {
+        self.unproven.is_some() || !self.unsent.is_empty() || self.spent_budget().is_some()
     }
 
     /// Whether nothing runs and nothing is in doubt.

@@ -136,6 +136,7 @@ impl Machine {
             }
             Activity::Denied(denial) => self.note_denial(turn, *denial),
             Activity::Notice(notice) => self.emit(Event::Notice { turn, notice }),
+            Activity::Used(usage) => self.on_used(turn, usage),
             Activity::Working => {}
         }
     }

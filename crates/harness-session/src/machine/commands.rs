@@ -218,14 +218,21 @@ impl Machine {
                 Ok(Reply::Done)
             }
             (PendingCommand::Send { turn, prompt, changes }, None) => {
-                if !self.connect(&changes) {
+                let settings = self.state.settings.with(&changes.settings);
+                if let Some(spent) = self.budget_failure(&settings) {
+                    self.adopt(&changes);
+                    Ok(self.fail_unsent(turn, prompt, spent))
+                } else if self.connect(&changes) {
+                    self.check_price(&settings).map(|()| {
+                        self.adopt(&changes);
+                        Reply::Turn(self.dispatch(turn, prompt))
+                    })
+                } else {
                     return Some(Queued {
                         ticket,
                         command: PendingCommand::Send { turn, prompt, changes },
                     });
                 }
-                self.adopt(&changes);
-                Ok(Reply::Turn(self.dispatch(turn, prompt)))
             }
         };
         self.reply(ticket, response);
@@ -241,20 +248,24 @@ impl Machine {
     }
 
     /// Gives up the send that has reached its [`start_limit`](Self::start_limit).
-    pub(super) fn time_out_send(&mut self) {
-        const REASON: &str = "the host did not start within the limit; the prompt was not sent";
+    pub(super) fn time_out_send(&mut self, reason: &str) {
         let Some(Queued { ticket, command: PendingCommand::Send { turn, prompt, .. } }) =
             self.queue.pop_front()
         else {
             return;
         };
         if self.state.has_open_work() || self.state.unproven.is_some() {
-            return self.reply(ticket, Err(Error::new(Code::HostTimeout, REASON)));
+            return self.reply(ticket, Err(Error::new(Code::HostTimeout, reason)));
         }
-        let mark = self.open_prompted_turn(turn, prompt);
-        self.end_turn(turn, Outcome::failed(Failure::new(FailureKind::Timeout, REASON)), false);
-        self.reply(ticket, Ok(Reply::Turn(mark)));
+        let reply = self.fail_unsent(turn, prompt, Failure::new(FailureKind::Timeout, reason));
+        self.reply(ticket, Ok(reply));
         self.halt(Grace::none());
+    }
+
+    fn fail_unsent(&mut self, turn: TurnId, prompt: Prompt, failure: Failure) -> Reply {
+        let mark = self.open_prompted_turn(turn, prompt);
+        self.end_turn(turn, Outcome::failed(failure), false);
+        Reply::Turn(mark)
     }
 
     /// The waiting sends of this prompt's key. Later ones find the key spent, and are never queued.

@@ -38,11 +38,13 @@ pub(super) struct Setup {
     settings: HostSettings,
     /// None once the host has said that they make no difference to it.
     approvals: Option<Approvals>,
+    counts_cost: bool,
 }
 
 impl Setup {
     fn serves(&self, wanted: &Self) -> bool {
-        (&self.profile, &self.settings) == (&wanted.profile, &wanted.settings)
+        (&self.profile, &self.settings, self.counts_cost)
+            == (&wanted.profile, &wanted.settings, wanted.counts_cost)
             && self.approvals.is_none_or(|approvals| Some(approvals) == wanted.approvals)
     }
 }
@@ -104,6 +106,7 @@ impl Machine {
             profile: changes.profile.as_deref().unwrap_or(&self.state.profile).clone(),
             settings: settings.for_host().clone(),
             approvals: Some(settings.get_approvals()),
+            counts_cost: self.limits_cost(&settings),
         });
         match &self.link {
             Link::Up(running) if running.serves(&setup) => return true,
@@ -116,8 +119,9 @@ impl Machine {
                     .map_or_else(|| self.state.start.clone(), Start::Resume);
                 let mut launch = Launch::new(self.state.cwd.clone(), start, setup.settings.clone());
                 launch.unused_id.clone_from(&self.state.unused_id);
-                launch.approvals = settings.get_approvals();
-                self.perform(Effect::Start(launch, Box::new(setup.profile.clone())));
+                (launch.approvals, launch.counts_cost) =
+                    (settings.get_approvals(), setup.counts_cost);
+                self.perform(Effect::Start(Box::new(launch), Box::new(setup.profile.clone())));
                 self.link = Link::Connecting { setup, early: Vec::new(), since: self.now };
             }
             Link::Connecting { .. } | Link::Stopping { .. } => {}
@@ -144,6 +148,7 @@ impl Machine {
             Err(error) => return self.connect_failed(error),
         };
         self.notices = mem::take(&mut opened.notices);
+        self.learn_model(&opened);
         if let Link::Connecting { setup, .. } = &mut self.link {
             setup.approvals.take_if(|_| !opened.follows_approvals);
         }

@@ -22,7 +22,9 @@ impl Machine {
         let flush = self.buffered.as_ref().map(|buffered| buffered.due);
 
         let patience = self.patience().map(|(deadline, _)| deadline);
-        [flush, self.limit_deadline(), patience, self.keep_deadline()].into_iter().flatten().min()
+        let waits =
+            [patience, self.keep_deadline(), self.review_deadline(), self.notify_deadline()];
+        [flush, self.limit_deadline()].into_iter().chain(waits).flatten().min()
     }
 
     /// When a caller's limit or stop can be put off no longer.
@@ -37,7 +39,8 @@ impl Machine {
             self.restart_waits();
         }
         if self.start_deadline().is_some_and(|deadline| deadline <= now) {
-            self.time_out_send();
+            let reason = "the host did not start within the limit; the prompt was not sent";
+            self.time_out_send(reason);
         }
         if self.recovery_deadline().is_some_and(|deadline| deadline <= now) {
             self.connect_failed(Error::new(
@@ -48,6 +51,7 @@ impl Machine {
         if self.buffered.as_ref().is_some_and(|buffered| buffered.due <= now) {
             self.flush_buffered();
         }
+        self.time_out_reviews();
         if let Some((_, reason)) = self.limit().filter(|(deadline, _)| *deadline <= now) {
             self.interrupt_all(reason);
             self.stop_wanted = true;

@@ -7,9 +7,11 @@ mod activity;
 mod commands;
 mod connection;
 mod limits;
+mod notifications;
 mod recovery;
 mod reviews;
 mod seen;
+mod spending;
 mod turns;
 
 use std::{
@@ -21,14 +23,17 @@ use std::{
 use collab_core::{CommandId, Error, ReviewId, TurnId};
 use proc_group::{Grace, StopReport};
 
+pub(crate) use self::spending::Shared;
 use self::{
     activity::{Buffered, FIRST_BATCH_TIME},
     commands::Queued,
     connection::Link,
+    notifications::Notifier,
+    reviews::Asked,
     seen::Seen,
 };
 use crate::{
-    Decision, Event, Failure, Prompt,
+    Decision, Event, Failure, Notification, Notify, Prompt, Spent,
     command::{Mark, Request, Response, Ticket},
     host::{HostEvent, Launch, Opened, Profile, Recorded, TreeRecord},
     journal::{Record, State},
@@ -36,7 +41,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) enum Input {
-    Request(Ticket, Request),
+    Request(Ticket, Box<Request>),
     /// A request that the driver has answered without the machine's help.
     Settled(Ticket, Response),
     /// The last handle is gone.
@@ -51,12 +56,14 @@ pub(crate) enum Input {
     Acknowledged,
     Answered(ReviewId, Result<(), Error>),
     Stopped(Result<StopReport, Error>),
+    Shared(Shared),
+    Notified(Result<(), Error>),
 }
 
 /// To be performed only once the step's records are committed.
 #[derive(Debug)]
 pub(crate) enum Effect {
-    Start(Launch, Box<Profile>),
+    Start(Box<Launch>, Box<Profile>),
     Open,
     ReadHistory(Vec<TurnId>),
     Send(TurnId, Prompt),
@@ -74,6 +81,7 @@ pub(crate) enum Effect {
     /// With the last report on this tree, whose survivors the next must still cover.
     Stop(TreeRecord, Grace, Option<Box<StopReport>>),
     Forget(TreeRecord),
+    Notify(Box<(Notify, Notification)>),
     Reply(CommandId, Response),
 }
 
@@ -90,6 +98,7 @@ impl Effect {
             Self::Answer { .. } => "answer",
             Self::Stop(..) => "stop",
             Self::Forget(_) => "forget",
+            Self::Notify(_) => "notify",
             Self::Reply(..) => "reply",
         }
     }
@@ -99,6 +108,8 @@ impl Effect {
 pub(crate) struct Step {
     pub records: Vec<Record>,
     pub spent_keys: Vec<(String, Mark)>,
+    /// To be added to the shared budget, in the same commit.
+    pub spent: Spent,
     pub effects: Vec<Effect>,
     /// A record that loading would refuse. Nothing of such a step may be committed.
     pub fault: Option<&'static str>,
@@ -128,8 +139,12 @@ pub(crate) struct Machine {
     met_trouble: bool,
     /// The prompt or steer whose send has not returned.
     writing: Option<TurnId>,
-    /// The adapter's names for the reviews of this connection.
-    requests: Vec<(ReviewId, String)>,
+    /// The reviews of this connection that have no decision yet.
+    requests: Vec<Asked>,
+    notifier: Notifier,
+    shared: Shared,
+    /// The host's model, if the host reports no cost.
+    priced_model: Option<String>,
     seen: Seen,
     buffered: Option<Buffered>,
     batch_time: Duration,
@@ -182,6 +197,9 @@ impl Machine {
             blocked: None,
             writing: None,
             requests: Vec::new(),
+            notifier: Notifier::default(),
+            shared: Shared::default(),
+            priced_model: None,
             seen: Seen::default(),
             buffered: None,
             batch_time: FIRST_BATCH_TIME,
@@ -211,7 +229,7 @@ impl Machine {
     pub(crate) fn handle(&mut self, input: Input, now: Instant) {
         self.now = now;
         match input {
-            Input::Request(ticket, request) => self.on_request(ticket, request),
+            Input::Request(ticket, request) => self.on_request(ticket, *request),
             Input::Settled(ticket, response) => self.reply(ticket, response),
             Input::Abandoned => self.begin_stop(None, Closing::Regardless),
             Input::Host(event) => self.on_host_event(event),
@@ -222,6 +240,8 @@ impl Machine {
             Input::Acknowledged => {}
             Input::Answered(review, result) => self.on_answered(review, result),
             Input::Stopped(result) => self.on_stopped(result),
+            Input::Shared(shared) => self.shared = shared,
+            Input::Notified(result) => self.on_notified(result),
         }
     }
 
@@ -229,7 +249,9 @@ impl Machine {
     pub(crate) fn advance(&mut self, now: Instant) -> Step {
         self.now = now;
         self.enforce_limits();
+        self.enforce_budget();
         self.advance_link();
+        self.send_notifications();
         mem::take(&mut self.step)
     }
 
@@ -244,7 +266,7 @@ impl Machine {
         let finished =
             matches!(self.link, Link::Down) && self.queue.is_empty() && !self.stop_wanted;
         let may_go = self.state.held_by_worker && !self.has_survivors();
-        finished && (may_go || self.is_closing())
+        finished && !self.is_notifying() && (may_go || self.is_closing())
     }
 
     pub(crate) fn is_closing(&self) -> bool {

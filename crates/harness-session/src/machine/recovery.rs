@@ -4,7 +4,7 @@ use collab_core::{Code, Error, TurnId};
 
 use super::{Effect, Machine, connection::Link};
 use crate::{
-    Doubt, Event, Origin, Outcome, SteerFate, Unproven,
+    Doubt, Event, Occasion, Origin, Outcome, SteerFate, Unproven,
     host::{Recorded, Start},
 };
 
@@ -122,6 +122,9 @@ impl Machine {
     pub(super) fn block(&mut self, doubt: Doubt, reason: String) {
         let unproven = Unproven { doubt, reason };
         (self.blocked, self.met_trouble) = (Some(unproven.error()), true);
+        if self.state.doubt() != Some(doubt) {
+            self.announce(Occasion::NeedsInput, &unproven.reason, "status", None);
+        }
         self.emit(Event::ReconciliationRequired(unproven));
     }
 

@@ -1,11 +1,14 @@
 //! Reviews, from the host's request to the delivery of a decision.
 
+use std::time::Instant;
+
 use collab_core::{Code, Digest, Error, ReviewId, TurnId};
 use serde_json::json;
 
 use super::{Effect, Machine, seen::Sighting};
 use crate::{
-    Approvals, Choice, Decision, Denial, Event, FailureKind, Notice, Review, Subject,
+    Approvals, Choice, Decider, Decision, Declines, Denial, Event, FailureKind, Notice, Occasion,
+    Review, Subject,
     command::{Reply, Ticket},
     journal::{Delivery, Verdict},
     nesting,
@@ -13,6 +16,29 @@ use crate::{
 
 const MAX_PENDING: usize = 64;
 const STAYS_IN_SANDBOX: &str = "This session accepts only what stays inside the sandbox.";
+
+#[derive(Debug)]
+pub(super) struct Asked {
+    review: ReviewId,
+    /// The adapter's name for it.
+    request: String,
+    at: Instant,
+}
+
+struct Ruling {
+    decision: Decision,
+    by: Decider,
+    rule: Option<String>,
+}
+
+impl Ruling {
+    fn decline(subject: &Subject, by: Decider, reason: impl Into<String>) -> Self {
+        let can_decline = subject.choices.contains(&Choice::Decline);
+        let decision =
+            if can_decline { Decision::Decline(Some(reason.into())) } else { Decision::Cancel };
+        Self { decision, by, rule: None }
+    }
+}
 
 impl Machine {
     pub(super) fn on_review(&mut self, turn: TurnId, request: String, mut subject: Subject) {
@@ -33,44 +59,73 @@ impl Machine {
             digest.as_bytes(),
             &self.state.seq.to_be_bytes()[..],
         ]));
-        let decision = self.automatic_decision(turn, &subject);
-        let kept_inside = decision == Some(Decision::Decline(Some(STAYS_IN_SANDBOX.to_owned())));
-        let notice = kept_inside.then(|| {
-            let message = format!(
-                "declined to leave the sandbox, which only a person can allow: {}",
-                subject.summary
-            );
-            Box::new(Notice::new(FailureKind::Other, message, false))
-        });
-        self.requests.push((id, request));
+        let ruling = self.ruling(turn, &subject);
+        let (summary, is_unsandboxed) = (subject.summary.clone(), subject.unsandboxed);
+        self.requests.push(Asked { review: id, request, at: self.now });
         self.emit(Event::ReviewRequested(Box::new(Review { id, turn, digest, subject })));
-        if let Some(decision) = decision {
-            self.decide(id, decision);
-        }
-        if let Some(notice) = notice {
-            self.emit(Event::Notice { turn, notice });
+        let Some(ruling) = ruling else {
+            return self.announce(Occasion::NeedsInput, &summary, "answer", Some(id));
+        };
+        let accepts_all = self.state.settings.get_approvals() == Approvals::All;
+        let is_kept_inside = accepts_all && is_unsandboxed && ruling.by == Decider::Approve;
+        self.decide(id, ruling);
+        if is_kept_inside {
+            let message = format!(
+                "declined to leave the sandbox, which only a person or a rule can allow: {summary}"
+            );
+            self.emit(Event::Notice {
+                turn,
+                notice: Box::new(Notice::new(FailureKind::Other, message, false)),
+            });
         }
     }
 
-    fn automatic_decision(&self, turn: TurnId, subject: &Subject) -> Option<Decision> {
-        let offers = |choice| subject.choices.contains(&choice);
-        let reason = match self.state.settings.get_approvals() {
-            _ if self.state.turn(turn).is_none() && !self.allows_background_work() => {
-                "The turn is over."
+    /// None if it is left to a person.
+    fn ruling(&self, turn: TurnId, subject: &Subject) -> Option<Ruling> {
+        let decline = |by, reason: &str| Some(Ruling::decline(subject, by, reason));
+        if self.state.turn(turn).is_none() && !self.allows_background_work() {
+            return decline(Decider::Session, "The turn is over.");
+        }
+        if self.state.reviews.len() >= MAX_PENDING {
+            return decline(Decider::Session, "Too many requests are waiting.");
+        }
+        let (settings, cwd) = (&self.state.settings, &self.state.cwd);
+        let (approvals, declines) = (settings.get_approvals(), settings.for_host().all_declines());
+        if let Some(rule) = declines.and_then(|declines| declines.against(subject, cwd, approvals))
+        {
+            let reason = Declines::reason(&rule);
+            return Some(Ruling {
+                rule: Some(rule),
+                ..Ruling::decline(subject, Decider::Rule, reason)
+            });
+        }
+        let can_accept = !subject.is_question() && subject.choices.contains(&Choice::Accept);
+        let accept = |by, rule| Some(Ruling { decision: Decision::Accept, by, rule });
+        match (settings.get_rules().accepting(subject, cwd), approvals) {
+            (rule @ Some(_), _) if can_accept => accept(Decider::Rule, rule),
+            (_, Approvals::None) => {
+                decline(Decider::Approve, "This session declines every request.")
             }
-            _ if self.state.reviews.len() >= MAX_PENDING => "Too many requests are waiting.",
-            Approvals::None => "This session declines every request.",
-            Approvals::All if subject.unsandboxed => STAYS_IN_SANDBOX,
-            Approvals::All if !subject.is_question() && offers(Choice::Accept) => {
-                return Some(Decision::Accept);
+            (_, Approvals::All) if subject.unsandboxed => {
+                decline(Decider::Approve, STAYS_IN_SANDBOX)
             }
-            Approvals::All | Approvals::Ask => return None,
-        };
-        Some(if offers(Choice::Decline) {
-            Decision::Decline(Some(reason.to_owned()))
-        } else {
-            Decision::Cancel
-        })
+            (_, Approvals::All) if can_accept => accept(Decider::Approve, None),
+            _ => None,
+        }
+    }
+
+    pub(super) fn review_deadline(&self) -> Option<Instant> {
+        self.requests.first()?.at.checked_add(self.state.settings.get_review_limit()?)
+    }
+
+    pub(super) fn time_out_reviews(&mut self) {
+        while self.review_deadline().is_some_and(|deadline| deadline <= self.now)
+            && let Some(Review { id, subject, .. }) =
+                self.state.reviews.iter().find(|it| it.id == self.requests[0].review)
+        {
+            let reason = "Nobody answered in time. Go on without it if you can.";
+            self.decide(*id, Ruling::decline(subject, Decider::Timeout, reason));
+        }
     }
 
     pub(super) fn on_answer(
@@ -84,7 +139,7 @@ impl Machine {
             let (duplicate, delivered) = match verdict {
                 Verdict::Duplicate(delivery) => (true, delivery.reached_host()),
                 Verdict::First => {
-                    self.decide(review, decision);
+                    self.decide(review, Ruling { decision, by: Decider::Person, rule: None });
                     (false, None)
                 }
             };
@@ -93,14 +148,16 @@ impl Machine {
         self.reply(ticket, response);
     }
 
-    fn decide(&mut self, review: ReviewId, decision: Decision) {
-        let Some(index) = self.requests.iter().position(|(id, _)| *id == review) else { return };
-        let (_, request) = self.requests.remove(index);
+    fn decide(&mut self, review: ReviewId, Ruling { decision, by, rule }: Ruling) {
+        let Some(index) = self.requests.iter().position(|asked| asked.review == review) else {
+            return;
+        };
+        let request = self.requests.remove(index).request;
         let asked = self.state.reviews.iter().find(|open| open.id == review);
         if let (Some(Review { turn, subject, .. }), Some(reason)) = (asked, decision.refusal()) {
             self.note_denial(*turn, Denial::new(subject.call.clone(), &subject.summary, reason));
         }
-        self.emit(Event::ReviewDecided { review, decision: decision.clone() });
+        self.emit(Event::ReviewDecided { review, decision: decision.clone(), by: Some(by), rule });
         self.perform(Effect::Answer { review, request, decision });
         // The time that the review waited was not the host's silence.
         self.last_heard = self.now;
@@ -120,7 +177,8 @@ impl Machine {
     }
 
     pub(super) fn on_review_withdrawn(&mut self, request: &str) {
-        let withdrawn = self.requests.iter().find(|(_, name)| name == request).map(|(id, _)| *id);
+        let withdrawn =
+            self.requests.iter().find(|asked| asked.request == request).map(|asked| asked.review);
         self.withdraw_reviews(|review| Some(review.id) == withdrawn);
     }
 
@@ -132,7 +190,7 @@ impl Machine {
             .filter(|review| which(review))
             .map(|review| review.id)
             .collect();
-        self.requests.retain(|(id, _)| !withdrawn.contains(id));
+        self.requests.retain(|asked| !withdrawn.contains(&asked.review));
         for review in withdrawn {
             self.emit(Event::ReviewWithdrawn { review });
         }

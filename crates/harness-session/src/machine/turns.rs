@@ -7,6 +7,8 @@ use crate::{
     Ending, Event, Failure, FailureKind, InterruptReason, Notice, Origin, Outcome, Prompt,
     SteerFate,
     command::{Mark, Reply, Response, Ticket},
+    journal::Record,
+    notify::one_line,
     schema,
 };
 
@@ -26,7 +28,9 @@ impl Machine {
 
     pub(super) fn open_prompted_turn(&mut self, turn: TurnId, prompt: Prompt) -> Mark {
         let (key, repeats) = (prompt.get_key().map(str::to_owned), self.take_repeats(&prompt));
+        let gist = Record::Gist(one_line(prompt.text()));
         let mark = self.open_turn(turn, Origin::Prompt, Some(prompt));
+        self.record(gist);
         self.step.spent_keys.extend(key.map(|key| (key, mark)));
         for repeat in repeats {
             self.reply(repeat.ticket, Ok(Reply::Turn(mark)));
@@ -128,6 +132,9 @@ impl Machine {
 
     /// Does nothing for a turn that is not open.
     pub(super) fn end_turn(&mut self, turn: TurnId, mut outcome: Outcome, recovered: bool) {
+        if self.state.turn(turn).is_some() {
+            self.count_rest(turn, &mut outcome);
+        }
         let Some(open) = self.state.turn(turn) else { return };
         let timeout = |message| Failure::new(FailureKind::Timeout, message);
         let limit = match (open.interrupt, &self.retrying) {
@@ -141,6 +148,10 @@ impl Machine {
                 let message =
                     format!("the host only retried for longer than the silence limit: {message}");
                 Some(Failure::new(*kind, message))
+            }
+            (Some(InterruptReason::Budget), _) => {
+                let raised = || Failure::new(FailureKind::Budget, "a budget was spent");
+                Some(self.budget_failure(&self.state.settings).unwrap_or_else(raised))
             }
             _ => None,
         };
@@ -159,7 +170,10 @@ impl Machine {
         if !self.allows_background_work() {
             self.withdraw_reviews(|review| review.turn == turn);
         }
+        let (ending, error) = (outcome.ending, outcome.error.clone());
+        let start = one_line(&outcome.text);
         self.emit(Event::TurnEnded { turn, outcome: Box::new(outcome), recovered });
+        self.announce_end(ending, error, &start);
         (self.idle_since, self.turn_began) = (self.now, self.now);
         if self.state.turns.iter().all(|open| open.interrupt.is_none()) {
             self.interrupted_at = None;

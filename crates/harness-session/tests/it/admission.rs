@@ -105,7 +105,8 @@ fn a_lease_that_passes_on_while_the_hook_thinks_keeps_the_prompt_back() {
             }
             scene.steal_lease(session.id()).await;
         };
-        assert_eq!(refusal(tokio::join!(session.send("hello"), thief).0), Code::LeaseLost);
+        let turn = async { session.send("hello").await.unwrap().outcome().await };
+        assert_eq!(refusal(tokio::join!(turn, thief).0), Code::LeaseLost);
         assert_eq!((scene.host.count(Method::Send), scene.host.running()), (0, 0));
     });
 }

@@ -30,6 +30,9 @@ impl Decoder {
             return;
         }
         self.turns.clues.halted.take_if(|_| main);
+        if let Some(usage) = self.meter.begin(&said.message, main) {
+            self.count(usage, steps);
+        }
         for (index, block) in said.message.content.0.into_iter().enumerate() {
             let activity = match block.r#type.as_str() {
                 "text" if main => {

@@ -1,6 +1,7 @@
 //! Turns the host's messages into neutral events. It does no I/O.
 
 mod activity;
+mod meter;
 pub(crate) mod outcome;
 mod requests;
 #[cfg(test)]
@@ -10,18 +11,23 @@ mod turns;
 use std::collections::{BTreeSet, HashMap};
 
 use collab_core::TurnId;
-use harness_session::host::{Activity, HostEvent};
+use harness_session::host::{Activity, HostEvent, parse_line};
 use serde_json::Value;
 
 use crate::{
     review::Pending,
-    wire::inbound::{Ask, Inbound, Reply},
+    wire::{
+        inbound::{Ask, Inbound, Reply, UsageReport},
+        outbound,
+    },
 };
 pub(crate) use turns::Sent;
 use turns::Turns;
 
 /// How much of a line a diagnostic keeps.
 const DIAGNOSTIC_BYTES: usize = 64 * 1024;
+/// The id of every request for the cost so far.
+const COST: &str = "cost";
 
 /// What a message calls for.
 #[derive(Debug)]
@@ -32,6 +38,11 @@ pub(crate) enum Step {
         turn: TurnId,
         request: String,
         ask: Box<Ask>,
+    },
+    /// Hold this tool call against the user's declines, and answer the hook with this id.
+    Gate {
+        id: Value,
+        call: Box<Ask>,
     },
     /// Write this line to the host.
     Write(Value),
@@ -50,6 +61,7 @@ struct Call {
 #[derive(Debug, Default)]
 pub(crate) struct Decoder {
     turns: Turns,
+    pub(crate) meter: meter::Meter,
     /// The conversation that the host is in.
     conversation: String,
     /// The tool calls that run.
@@ -95,7 +107,13 @@ impl Decoder {
             self.turns.show_work(steps);
         }
         match message {
-            Inbound::Cut => self.turns.clues.answer.cut(),
+            Inbound::MessageEnd { is_cut, output_tokens } => {
+                if is_cut {
+                    self.turns.clues.answer.cut();
+                }
+                let rest = self.meter.end(output_tokens);
+                self.count(rest, steps);
+            }
             Inbound::Text(text) => self.act(Activity::Text(text), steps),
             Inbound::Reasoning(text) => self.act(Activity::Reasoning(text), steps),
             Inbound::Progress => self.act(Activity::Working, steps),
@@ -111,6 +129,7 @@ impl Decoder {
                 }
                 self.follow(&result.session_id, steps);
                 self.denials(std::mem::take(&mut result.permission_denials), steps);
+                self.meter.reach(result.total_cost_usd);
                 if !self.turns.end(*result, steps) {
                     diagnose(line, steps);
                 }
@@ -121,8 +140,26 @@ impl Decoder {
             }
             Inbound::Request(request) => self.request(*request, line, steps),
             Inbound::RequestCancelled(request) => self.withdraw(&request.request_id, steps),
+            Inbound::Reply(reply) if reply.request_id == COST => {
+                let report = reply
+                    .response
+                    .and_then(|it| parse_line::<UsageReport>(it.get().as_bytes()).ok());
+                if let Some(usage) =
+                    report.and_then(|report| self.meter.reach(report.session.total_cost_usd))
+                {
+                    self.act(Activity::Used(usage), steps);
+                }
+            }
             Inbound::Reply(reply) => steps.push(Step::Reply(reply)),
             Inbound::Ignored => {}
+        }
+    }
+
+    /// The host tells a request's cost only when it is asked.
+    fn count(&self, usage: harness_session::Usage, steps: &mut Vec<Step>) {
+        self.act(Activity::Used(usage), steps);
+        if self.meter.cost.is_some() {
+            steps.push(Step::Write(outbound::request(COST, outbound::get_usage())));
         }
     }
 

@@ -7,7 +7,10 @@ use serde_json::Value;
 use super::{Decoder, Step, diagnose};
 use crate::{
     review::Pending,
-    wire::{inbound::ControlRequest, outbound},
+    wire::{
+        inbound::{Ask, ControlRequest},
+        outbound,
+    },
 };
 
 /// More requests than this cannot be waiting for a person.
@@ -16,6 +19,16 @@ const MOST_REVIEWS: usize = 1024;
 impl Decoder {
     pub(super) fn request(&mut self, request: ControlRequest, line: &[u8], steps: &mut Vec<Step>) {
         let ControlRequest { request_id, request: ask } = request;
+        if ask.subtype == "hook_callback" && ask.callback_id == outbound::GATE {
+            let mut input = ask.input.unwrap_or_default();
+            let tool_name =
+                input.get("tool_name").and_then(Value::as_str).unwrap_or_default().to_owned();
+            let input =
+                input.remove("tool_input").and_then(|input| serde_json::from_value(input).ok());
+            let call =
+                Ask { subtype: "can_use_tool".to_owned(), tool_name, input, ..Ask::default() };
+            return steps.push(Step::Gate { id: request_id, call: Box::new(call) });
+        }
         if self.reviews.values().any(|pending| pending.id == request_id) {
             return;
         }

@@ -1,9 +1,11 @@
 //! Approvals and questions: what is shown of a request, and how a decision is worded.
 
 mod diff;
+mod gate;
 mod response;
 mod subject;
 
+pub(crate) use gate::Gate;
 pub(crate) use response::Pending;
 pub(crate) use subject::{describe, summary};
 
@@ -17,7 +19,7 @@ fn kind(ask: &Ask) -> Option<ReviewKind> {
         "elicitation" => Some(ReviewKind::Elicitation),
         "can_use_tool" if ask.input.is_some() => Some(match ask.tool_name.as_str() {
             "Bash" | "PowerShell" => ReviewKind::Command,
-            "Edit" | "Write" | "NotebookEdit" => ReviewKind::FileChange,
+            "Edit" | "MultiEdit" | "Write" | "NotebookEdit" => ReviewKind::FileChange,
             "AskUserQuestion" => ReviewKind::Question,
             "ExitPlanMode" => ReviewKind::Plan,
             _ => ReviewKind::Tool,

@@ -26,16 +26,34 @@ fn one_line(text: &str) -> String {
     if line.len() < text.len() { line + " …" } else { line }
 }
 
+/// As much of a request as rules look at.
+pub(super) async fn outline(ask: &Ask, cwd: &Path) -> Subject {
+    let kind = kind(ask).unwrap_or(ReviewKind::Tool);
+    let mut subject = Subject::new(kind, "", choices(kind, ask));
+    subject.tool = Some(ask.tool_name.clone()).filter(|name| !name.is_empty());
+    if kind == ReviewKind::Command || ask.tool_name == "Monitor" {
+        subject.command = input_text(ask, "command").map(str::to_owned);
+    } else if kind == ReviewKind::FileChange {
+        // The host expands a `~`, and we would not.
+        let paths =
+            ["file_path", "notebook_path"].into_iter().filter_map(|field| input_text(ask, field));
+        subject.paths = paths
+            .filter(|path| !path.trim_start().starts_with('~'))
+            .map(|it| it.trim().into())
+            .collect();
+        subject.resolve_paths(cwd).await;
+    }
+    subject
+}
+
 pub(crate) async fn describe(ask: Ask, cwd: &Path) -> Subject {
-    let kind = kind(&ask).unwrap_or(ReviewKind::Tool);
+    let mut subject = outline(&ask, cwd).await;
+    let kind = subject.kind;
     let what = summary(&ask.tool_name, ask.input.as_ref());
-    let mut subject = Subject::new(kind, "", choices(kind, &ask));
+
     subject.detail.clone_from(&ask.decision_reason);
     subject.summary = match kind {
-        ReviewKind::Command => {
-            subject.command = input_text(&ask, "command").map(str::to_owned);
-            what
-        }
+        ReviewKind::Command => what,
         ReviewKind::Plan => {
             subject.detail = input_text(&ask, "plan").map(str::to_owned);
             "Carry out the plan".into()

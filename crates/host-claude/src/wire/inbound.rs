@@ -18,8 +18,11 @@ pub(crate) enum Inbound {
     Text(String),
     /// A piece of its reasoning.
     Reasoning(String),
-    /// Its message stopped at the limit on output.
-    Cut,
+    /// Its message has ended, perhaps at the limit on output.
+    MessageEnd {
+        is_cut: bool,
+        output_tokens: u64,
+    },
     /// A sign of life.
     Progress,
     Assistant(Box<Said>),
@@ -45,9 +48,10 @@ impl Inbound {
             return Some(match event.delta.filter(|_| parent_tool_use_id.is_none()) {
                 Some(Delta { text: Some(text), .. }) => Self::Text(text),
                 Some(Delta { thinking: Some(text), .. }) => Self::Reasoning(text),
-                Some(Delta { stop_reason: Some(reason), .. }) if reason == "max_tokens" => {
-                    Self::Cut
-                }
+                Some(Delta { stop_reason: Some(reason), .. }) => Self::MessageEnd {
+                    is_cut: reason == "max_tokens",
+                    output_tokens: event.usage.map_or(0, |usage| usage.output_tokens),
+                },
                 _ => Self::Progress,
             });
         }
@@ -107,6 +111,7 @@ struct StreamLine {
 #[derive(Default, Deserialize)]
 struct StreamEvent {
     delta: Option<Delta>,
+    usage: Option<Tokens>,
 }
 
 #[derive(Deserialize)]
@@ -193,6 +198,8 @@ tolerant! {
         errors: Vec<String>,
         structured_output: Option<Value>,
         permission_denials: Vec<DeniedCall>,
+        /// Of the whole conversation.
+        total_cost_usd: f64,
         usage: Tokens,
         model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
     }
@@ -214,9 +221,19 @@ tolerant! {
         request: Ask,
     }
 
-    /// The fields of `can_use_tool` and of `elicitation`.
+    /// The reply to `get_usage`.
+    struct UsageReport {
+        session: SessionUsage,
+    }
+
+    struct SessionUsage {
+        total_cost_usd: f64,
+    }
+
+    /// The fields of `can_use_tool`, `elicitation` and `hook_callback`.
     struct Ask {
         subtype: String,
+        callback_id: String,
         tool_name: String,
         tool_use_id: Option<String>,
         input: Option<Map<String, Value>>,

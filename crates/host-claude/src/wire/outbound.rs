@@ -10,6 +10,9 @@ use harness_session::{
 };
 use serde_json::{Value, json};
 
+/// The id of our hook, which is called before each tool.
+pub(crate) const GATE: &str = "declines";
+
 /// A prompt or a steer. The host echoes `id`, and keeps it in the transcript.
 pub(crate) async fn user(id: TurnId, prompt: &Prompt) -> Result<Value, Error> {
     let mut content = Value::from(prompt.text());
@@ -48,6 +51,10 @@ pub(crate) fn initialize(settings: &HostSettings) -> Value {
         // Otherwise a resumed conversation keeps the instructions of its first turn.
         request["systemPromptSnapshot"] = false.into();
     }
+    if settings.all_declines().is_some() {
+        request["hooks"] =
+            json!({"PreToolUse": [{"hookCallbackIds": [GATE], "onFailure": "block"}]});
+    }
     if let Some(schema) = &settings.output_schema {
         request["jsonSchema"] = crate::schema::for_host(schema);
     }
@@ -56,6 +63,10 @@ pub(crate) fn initialize(settings: &HostSettings) -> Value {
 
 pub(crate) fn set_mcp_servers(servers: &BTreeMap<String, McpServer>) -> Value {
     json!({"subtype": "mcp_set_servers", "servers": servers})
+}
+
+pub(crate) fn get_usage() -> Value {
+    json!({"subtype": "get_usage", "skip_behaviors": true})
 }
 
 /// Without `cancel_queued`, an interrupt right behind its prompt can miss it.

@@ -14,8 +14,8 @@ pub struct Options {
     pub(super) muted: Vec<String>,
     pub(super) scope: Scope,
     pub(super) keep_receipt: bool,
-    /// An override of `config.toml` for the whole server, as `KEY=VALUE`.
-    pub(crate) config: Option<String>,
+    /// Overrides of `config.toml` for the whole server, each `KEY=VALUE`.
+    pub(crate) config: Vec<String>,
 }
 
 impl Default for Options {
@@ -27,7 +27,7 @@ impl Default for Options {
             muted: Vec::new(),
             scope: Scope::best(),
             keep_receipt: false,
-            config: None,
+            config: Vec::new(),
         }
     }
 }

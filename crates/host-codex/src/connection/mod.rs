@@ -7,7 +7,10 @@ mod tools;
 mod translator;
 mod turn;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock},
+};
 
 use async_trait::async_trait;
 use collab_core::{Code, Error, TurnId};
@@ -42,6 +45,7 @@ struct CodexConnection {
 
 #[derive(Default)]
 struct Shared {
+    cwd: PathBuf,
     translator: Mutex<Translator>,
     thread: OnceLock<Thread>,
     /// A call, rather than the server, gave the translator something to say.
@@ -51,7 +55,7 @@ struct Shared {
 pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Error> {
     let opening = Opening::new(codex, &launch).await?;
     let (client, events) = Client::spawn(codex, opening.options().mute(MUTED)).await?;
-    let shared = Arc::new(Shared::default());
+    let shared = Arc::new(Shared { cwd: launch.cwd, ..Shared::default() });
     let (sender, receiver) = mpsc::channel(QUEUED_EVENTS);
     tokio::spawn(pump(events, shared.clone(), sender));
     let (schema, secrets) = (launch.settings.output_schema, opening.secrets());
@@ -60,10 +64,12 @@ pub(crate) async fn start(codex: &Codex, launch: Launch) -> Result<Started, Erro
 }
 
 impl Shared {
-    /// A request for approval does not say whether the command would leave the sandbox.
-    async fn look_up_sandbox(&self, event: &mut HostEvent) {
-        if let HostEvent::Review { request, subject, .. } = event
-            && subject.unsandboxed
+    /// Adds what takes a look at files: real paths, and whether a command would leave the sandbox,
+    /// which a request for approval does not say.
+    async fn complete_review(&self, event: &mut HostEvent) {
+        let HostEvent::Review { request, subject, .. } = event else { return };
+        subject.resolve_paths(&self.cwd).await;
+        if subject.unsandboxed
             && lock(&self.translator).reviews.may_stay_inside(request)
             && let Some(rollout) = self.thread.get().and_then(|thread| thread.path.clone())
             && let Some(call) = subject.call.clone()
@@ -83,7 +89,7 @@ async fn pump(mut events: Events, shared: Arc<Shared>, session: mpsc::Sender<Hos
         }
         lock(&shared.translator).advance(heard.drain(..), &mut ready);
         for mut event in ready.drain(..) {
-            shared.look_up_sandbox(&mut event).await;
+            shared.complete_review(&mut event).await;
             let last = matches!(event, HostEvent::Exited(_));
             if session.send(event).await.is_err() || last {
                 return;
@@ -113,7 +119,7 @@ impl Connection for CodexConnection {
     async fn open(&self) -> Result<Opened, Error> {
         self.client.handshake().await?;
         let (opened, confinement) = self.opening.open(&self.client).await?;
-        let reported = opened.permissions().into();
+        let (reported, model) = (opened.permissions().into(), opened.model);
         let thread = self.shared.thread.get_or_init(|| opened.thread);
         self.tell(|translator| {
             translator.reviews.permissions = confinement.permissions;
@@ -122,6 +128,7 @@ impl Connection for CodexConnection {
         let mut opened = Opened::new(&thread.id, self.client.version(), reported);
         (opened.notices, opened.follows_approvals) =
             (confinement.notices, self.opening.follows_approvals());
+        opened.model = Some(model);
         Ok(opened)
     }
 

@@ -14,7 +14,8 @@ use crate::{
     app_server::{
         ServerRequest,
         protocol::{
-            Ask, CommandApproval, Elicitation, FileChange, Item, OpenQuestion, UserInputRequest,
+            Ask, CommandApproval, Elicitation, FileChange, Item, McpToolCall, OpenQuestion,
+            UpdateKind, UserInputRequest,
         },
     },
 };
@@ -44,10 +45,17 @@ pub(super) struct Reviews {
     opened: u64,
     /// The request to approve a change has no diff. Its item, which comes first, has.
     changes: VecDeque<FileChange>,
+    /// Likewise, only its item names the MCP tool that a request is about.
+    calls: VecDeque<McpToolCall>,
 }
 
 impl Reviews {
     pub(super) fn note(&mut self, item: &Item, completed: bool) {
+        if let Item::McpToolCall(call) = item {
+            self.calls.retain(|kept| kept.id != call.id);
+            self.calls.extend((!completed).then(|| call.clone()));
+            self.calls.drain(..self.calls.len().saturating_sub(CHANGES_KEPT));
+        }
         let Item::FileChange(change) = item else { return };
         self.changes.retain(|kept| kept.id != change.id);
         if !completed {
@@ -143,6 +151,18 @@ impl Reviews {
                     .map(|root| format!("It asks to write under {root}."));
                 subject.detail = lines([approval.reason.clone(), root]);
                 subject.diff = change.map(tools::diff);
+                subject.tool = Some("apply_patch".to_owned());
+                // To accept a wider grant is more than to accept these files.
+                let updates = change
+                    .filter(|_| approval.grant_root.is_none())
+                    .into_iter()
+                    .flat_map(|it| &it.changes);
+                for update in updates {
+                    subject.paths.push(update.path.clone().into());
+                    if let UpdateKind::Update { move_path: Some(moved) } = &update.kind {
+                        subject.paths.push(moved.into());
+                    }
+                }
                 subject.call = Some(approval.item_id.clone());
                 subject
             }
@@ -155,7 +175,17 @@ impl Reviews {
                 subject
             }
             Ask::Questions(request) => questions(request),
-            Ask::Elicitation(request) => elicitation(request),
+            Ask::Elicitation(request) => {
+                let mut subject = elicitation(request);
+                let is_meant = |call: &&McpToolCall| {
+                    call.server == request.server_name
+                        && request.message.contains(&format!("\"{}\"", call.tool))
+                };
+                let call =
+                    self.calls.iter().rfind(is_meant).filter(|_| subject.kind == ReviewKind::Tool);
+                subject.tool = call.map(|call| format!("mcp__{}__{}", call.server, call.tool));
+                subject
+            }
             Ask::Other(_) => return None,
         })
     }
@@ -174,6 +204,7 @@ fn command(approval: &CommandApproval) -> Subject {
     subject.detail = lines([approval.reason.clone(), network, more]);
     subject.command.clone_from(&approval.command);
     subject.cwd = approval.cwd.as_ref().map(Into::into);
+    subject.tool = Some("Bash".to_owned());
     subject.input = Some(json!({"command": approval.command, "cwd": approval.cwd}));
     subject.call = Some(approval.item_id.clone());
     subject

@@ -11,7 +11,7 @@ use harness_session::{
 use super::{
     failure::{self, Limit},
     reviews::Reviews,
-    turn::Turn,
+    turn::{Turn, growth},
 };
 use crate::app_server::{
     Event, ServerRequest,
@@ -196,8 +196,16 @@ impl Translator {
             Notification::TokenUsage(event) if self.is_ours(&event.thread_id) => {
                 let before = self.total_tokens.replace(event.token_usage.total);
                 if let Some(turn) = self.turn(&event.thread_id, &event.turn_id) {
-                    turn.count(before, &event.token_usage);
+                    let used = HostEvent::Activity(
+                        turn.id,
+                        Activity::Used(turn.count(before, &event.token_usage)),
+                    );
+                    self.out.push(used);
                 }
+            }
+            // A sub-agent's.
+            Notification::TokenUsage(event) => {
+                self.say_now(Activity::Used(growth(Tokens::default(), event.token_usage.last)))
             }
             Notification::Error(event) if event.will_retry => {
                 let notice = Activity::Notice(Box::new(failure::retry(&event.error, self.limit)));
@@ -226,9 +234,7 @@ impl Translator {
             }
             Notification::Other(message) => self.other(&message),
             // An error that is final comes again with the turn's end.
-            Notification::Error(_)
-            | Notification::TokenUsage(_)
-            | Notification::ThreadUnloaded(_) => {}
+            Notification::Error(_) | Notification::ThreadUnloaded(_) => {}
         }
     }
 

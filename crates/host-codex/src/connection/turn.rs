@@ -127,20 +127,17 @@ impl Turn {
         }
     }
 
-    /// Adds what the thread's total has grown by since `before`.
-    pub(super) fn count(&mut self, before: Option<Tokens>, now: &TokenUsage) {
-        let grown = |count: fn(&Tokens) -> u64| match &before {
-            Some(before) => count(&now.total).saturating_sub(count(before)),
+    /// Adds what the thread's total has grown by since `before`, and gives that.
+    pub(super) fn count(&mut self, before: Option<Tokens>, now: &TokenUsage) -> Usage {
+        let grown = match before {
+            Some(before) => growth(before, now.total),
             // A fork starts from its parent's total without saying so, and a failed request repeats
             // the counts of the one before it.
-            None if self.model_answered => count(&now.last),
-            None => 0,
+            None if self.model_answered => growth(Tokens::default(), now.last),
+            None => Usage::default(),
         };
-        let add = |sum: &mut u64, count| *sum = sum.saturating_add(grown(count));
-        add(&mut self.usage.input_tokens, |tokens| tokens.input_tokens);
-        add(&mut self.usage.cached_input_tokens, |tokens| tokens.cached_input_tokens);
-        add(&mut self.usage.output_tokens, |tokens| tokens.output_tokens);
-        add(&mut self.usage.reasoning_tokens, |tokens| tokens.reasoning_output_tokens);
+        self.usage += grown;
+        grown
     }
 
     pub(super) fn end(&mut self, ended: protocol::Turn, limit: Option<Limit>) -> Outcome {
@@ -157,6 +154,16 @@ impl Turn {
         outcome.usage = self.usage;
         outcome
     }
+}
+
+pub(super) fn growth(before: Tokens, now: Tokens) -> Usage {
+    let mut usage = Usage::default();
+    usage.input_tokens = now.input_tokens.saturating_sub(before.input_tokens);
+    usage.cached_input_tokens = now.cached_input_tokens.saturating_sub(before.cached_input_tokens);
+    usage.output_tokens = now.output_tokens.saturating_sub(before.output_tokens);
+    usage.reasoning_tokens =
+        now.reasoning_output_tokens.saturating_sub(before.reasoning_output_tokens);
+    usage
 }
 
 /// The id of a turn that Codex began by itself. It is derived, so that history can find it again.

@@ -85,3 +85,21 @@ pub async fn one_of_many_racing_claimants_gets_the_lease(store: &dyn Store) {
         assert_eq!(outcomes, [Ok(Lease::new(name("a"), fence))]);
     }
 }
+
+/// A lease is listed from its grant to its release, whether or not it has expired.
+pub async fn unreleased_leases_are_listed_by_kind(store: &dyn Store) {
+    let [kept, expired, released] = ["kept", "expired", "released"].map(name);
+    let other = collab_core::store::StreamName::new(&format!("{}x", kept.kind()), "kept");
+    for (name, time) in
+        [(&kept, HOUR), (&expired, Duration::from_millis(1)), (&released, HOUR), (&other, HOUR)]
+    {
+        append(store, name, Head::EMPTY, "one").await;
+        let lease = store.acquire(name, "holder", time, None).await.unwrap();
+        if *name == released {
+            store.commit(Commit::new().release(&lease)).await.unwrap();
+        }
+    }
+    let mut listed = store.unreleased(kept.kind()).await.unwrap();
+    listed.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    assert_eq!(listed, [expired, kept]);
+}

@@ -45,6 +45,7 @@ macro_rules! store_conformance {
             streams_are_listed_newest_first,
             names_are_listed_in_byte_order,
             a_lease_has_one_holder_and_a_rising_fence,
+            unreleased_leases_are_listed_by_kind,
             an_expired_lease_fences_until_it_is_taken,
             a_dead_holder_is_replaced_at_once,
             a_release_is_part_of_its_commit,

@@ -1,0 +1,194 @@
+//! The user's configuration, and files of rules.
+
+use std::path::{Path, PathBuf};
+
+use collab_core::{Code, Error, task::real_path};
+use harness_session::Rules;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    step,
+    table::{Fault, Table},
+    tables::{self, Tables},
+};
+use crate::{
+    Hosts, Options,
+    definition::{changed_keys, default_keys},
+    read_text,
+};
+
+const MAX_BYTES: usize = 1024 * 1024;
+
+/// What the user wants of every session and task, unless a plan or a flag says otherwise.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    host: Option<String>,
+    /// With the keys of every host that were given.
+    defaults: Options,
+    pub(crate) tables: Tables,
+}
+
+/// One setting of a [`Config`].
+#[derive(Debug, Clone, PartialEq, Serialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its table and key, such as `defaults.model`.
+    pub key: String,
+    /// Its value.
+    pub value: Value,
+}
+
+impl Config {
+    /// Reads a file with `[defaults]`, `[rules]`, `[budget]`, `[price]` and `[notify]`. A bad one is
+    /// refused with its line. A relative path in it starts at its folder.
+    pub async fn load(path: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
+        let mut config = parse(path.as_ref(), |top, folder| {
+            let mut table = top.take_table("defaults")?.unwrap_or_default();
+            let host: Option<String> = table.take("host")?;
+            let host = host.map(|name| hosts.find(name.trim()).map(|host| host.name().to_owned()));
+            let host = host.transpose().map_err(|error| table.fault("host", error))?;
+            let mut defaults: Options = table.take_fields()?;
+            for host in hosts.all() {
+                let own = table.take_keys(host.defaults(), |own| {
+                    let options = Options { own: host.normalise(own)?, ..Options::default() };
+                    host.permissions(&options).map(drop).map_err(serde::de::Error::custom)
+                })?;
+                defaults.own.extend(host.normalise(own).map_err(|error| table.fault("", error))?);
+            }
+            let keys = || {
+                default_keys::<Options>()
+                    .into_iter()
+                    .chain(hosts.all().flat_map(|it| it.defaults()))
+            };
+            table.finish(|| keys().map(|(key, _)| key).chain(["host".to_owned()]).collect())?;
+            step::anchor_options(&table, &mut defaults, folder)?;
+
+            let tables = Tables::take(top, folder)?;
+            top.finish(|| {
+                tables::NAMES.into_iter().chain(["defaults"]).map(String::from).collect()
+            })?;
+            Ok(Self { host, defaults, tables })
+        })
+        .await?;
+        // So that its declines hold beside those of any other file.
+        if let Some(file) = config.defaults.rules.take() {
+            config.tables.rules =
+                tables::rules_over(Some(read_rules(&file).await?), config.tables.rules.as_ref());
+        }
+        Ok(config)
+    }
+
+    /// The host for a session or subtask that names none.
+    pub fn host(&self) -> Option<&str> {
+        self.host.as_deref()
+    }
+
+    /// The options of a new session on `host`: the `given` ones, and the rest from here. A session
+    /// that is part of no task gets `[budget]` as its own.
+    pub async fn options(
+        &self,
+        given: Options,
+        hosts: &Hosts,
+        host: &str,
+    ) -> Result<Options, Error> {
+        let mut options = self.fill_in(given, |_| false, hosts, host)?;
+        options.budget_tokens = options.budget_tokens.or(self.tables.budget.spending.tokens);
+        options.budget_cost = options.budget_cost.or(self.tables.budget.spending.cost);
+        options.take_tables(&self.tables).await?;
+        Ok(options)
+    }
+
+    /// The options that change a session: only a new file of rules is laid over those from here.
+    pub async fn changes(&self, mut given: Options) -> Result<Options, Error> {
+        if given.rules.is_some() {
+            given
+                .take_tables(&Tables { rules: self.tables.rules.clone(), ..Tables::default() })
+                .await?;
+        }
+        Ok(given)
+    }
+
+    /// Adds the defaults for the keys that are neither set nor `is_named` at their own default.
+    pub(super) fn fill_in(
+        &self,
+        given: Options,
+        is_named: impl Fn(&str) -> bool,
+        hosts: &Hosts,
+        host: &str,
+    ) -> Result<Options, Error> {
+        if self.defaults == Options::default() {
+            return Ok(given);
+        }
+        let own = hosts.find(host)?.defaults();
+        let applies = |key: &str| {
+            !is_named(key) && (own.contains_key(key) || !self.defaults.own.contains_key(key))
+        };
+        let merged = changed_keys(&self.defaults).and_then(|mut keys| {
+            keys.retain(|key, _| applies(key));
+            keys.extend(changed_keys(&given)?);
+            Options::deserialize(Value::Object(keys))
+        });
+        let mut merged = merged
+            .map_err(|error| Error::caused(Code::InvalidArgument, "cannot use an option", error))?;
+        merged.deny_tool =
+            self.defaults.deny_tool.iter().chain(&given.deny_tool).cloned().collect();
+        merged.deny_tool.dedup();
+        Ok(merged)
+    }
+
+    /// All that it sets.
+    pub fn settings(&self) -> Vec<Setting> {
+        let Tables { rules, budget, price, notify } = &self.tables;
+        let mut defaults = changed_keys(&self.defaults).unwrap_or_default();
+        defaults.extend(self.host.clone().map(|host| ("host".to_owned(), host.into())));
+        let all = serde_json::json!({"defaults": defaults, "rules": rules, "budget": budget, "price": price, "notify": notify});
+        let mut settings = Vec::new();
+        flatten("", all, &mut settings);
+        settings
+    }
+}
+
+fn flatten(key: &str, value: Value, settings: &mut Vec<Setting>) {
+    match value {
+        Value::Object(fields) => flatten_fields(key, fields, settings),
+        Value::Null => {}
+        Value::Array(items) if items.is_empty() => {}
+        value => settings.push(Setting { key: key.to_owned(), value }),
+    }
+}
+
+fn flatten_fields(table: &str, fields: Map<String, Value>, settings: &mut Vec<Setting>) {
+    for (key, value) in fields {
+        flatten(format!("{table}.{key}").trim_start_matches('.'), value, settings);
+    }
+}
+
+/// Reads a file with `[rules.accept]` and `[rules.decline]`, or with the same tables at its top.
+pub(crate) async fn read_rules(path: &Path) -> Result<Rules, Error> {
+    parse(path, |top, _| match top.take_table("rules")? {
+        Some(mut rules) => {
+            top.finish(|| vec!["rules".to_owned()]).and_then(|()| tables::take_rules(&mut rules))
+        }
+        None => tables::take_rules(top),
+    })
+    .await
+}
+
+async fn parse<T>(
+    path: &Path,
+    read: impl FnOnce(&mut Table<'_>, &Path) -> Result<T, Fault>,
+) -> Result<T, Error> {
+    let text = async { read_text(tokio::fs::File::open(path).await?, MAX_BYTES).await }.await;
+    let text = text.map_err(|error| {
+        Error::caused(Code::InvalidArgument, format!("cannot read {}", path.display()), error)
+    })?;
+    let folder: PathBuf = real_path(path.parent().unwrap_or(path).join(".")).await?;
+    let text = text.replace("\r\n", "\n");
+    Table::parse(&text).and_then(|mut top| read(&mut top, &folder)).map_err(
+        |Fault { at, problem }| {
+            let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+            Error::new(Code::InvalidArgument, format!("{}, line {line}: {problem}", path.display()))
+        },
+    )
+}

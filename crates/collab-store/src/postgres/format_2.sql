@@ -1,0 +1,1 @@
+CREATE INDEX unreleased ON collab.leases (name) WHERE holder IS NOT NULL;
