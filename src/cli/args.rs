@@ -140,6 +140,12 @@ pub(super) enum Command {
     Task(super::task::TaskCommand),
     /// Merge branches, check the result, and land those that pass
     Land(super::land::LandArgs),
+    /// Remove the worktrees that no open task needs
+    Gc {
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+    },
 
     /// Take the subtasks that plans in a shared store leave to other machines
     Node(super::node::NodeArgs),

@@ -9,7 +9,7 @@ use proc_group::{Scope, StopReport};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::Serialize;
 
-use crate::plan::{Amended, NodeEvent, TaskStatus};
+use crate::plan::{Amended, Collected, NodeEvent, TaskStatus};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -59,6 +59,10 @@ pub(super) enum Line<'a> {
     },
     /// The file that `task new` wrote.
     Written { path: &'a str },
+    /// A subtask's saved work. Bytes that are not UTF-8 are replaced.
+    Diff { task: &'a task::TaskId, subtask: &'a task::SubtaskId, patch: &'a str },
+    /// A worktree that `gc` found no use for.
+    Worktree(&'a Collected),
     /// A task is gone from the store.
     TaskRemoved { task: &'a task::TaskId },
     /// An envelope in a task's record.

@@ -136,6 +136,7 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
             read::log(context, &session, after, follow).await
         }
         Command::Task(command) => task::dispatch(context, command).await,
+        Command::Gc { dry_run } => task::collect_worktrees(context, dry_run).await,
         Command::Land(args) => land::land(context, args).await,
 
         Command::Node(args) => node::serve(context, args).await,

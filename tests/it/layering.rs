@@ -18,7 +18,7 @@ const MAY_USE: [(&str, &[&str]); 11] = [
     ("host-codex", &["proc-group", "collab-core", "harness-session"]),
     ("collab-store", &["proc-group", "collab-core"]),
     ("collab-git", &["proc-group", "collab-core"]),
-    ("collab-plan", &["proc-group", "collab-core", "harness-session"]),
+    ("collab-plan", &["proc-group", "collab-core", "harness-session", "collab-git"]),
     ("collab-testkit", &["proc-group", "collab-core", "harness-session"]),
     (
         "harness-collab",

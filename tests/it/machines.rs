@@ -36,7 +36,8 @@ async fn three_nodes_run_each_of_sixty_subtasks_once_through_outages() {
     let prompt = |n: usize| format!("@@run echo {n} >> out-{n}");
     let steps = (0..SUBTASKS).map(|n| {
         let after = if n < 20 { String::new() } else { format!("after = 's{}'", n - 20) };
-        let keys = format!("on = []\nwrites = 'out-{n}'\ncheck = 'test -s out-{n}'\n{after}");
+        let keys =
+            format!("on = []\nwrites = 'out-{n}'\nreads = []\ncheck = 'test -s out-{n}'\n{after}");
         subtask(&format!("s{n}"), ["claude", "codex"][n % 2], &prompt(n), &keys)
     });
     lead.plan("t", &["parallel = 5".into()].into_iter().chain(steps).collect::<Vec<_>>());
@@ -200,7 +201,7 @@ async fn a_turn_and_a_check_on_a_node_are_cancelled_from_another_machine() {
                 "check",
                 "codex",
                 "@@say hi",
-                "on = []\nwrites = 'b'\ncheck = 'touch begun; sleep 600'",
+                "on = []\nwrites = 'b'\nreads = []\ncheck = 'touch begun; sleep 600'",
             ),
             subtask("third", "codex", "@@say third", "on = []\nwrites = 'c'"),
         ],

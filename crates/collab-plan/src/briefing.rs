@@ -10,7 +10,7 @@ use collab_core::{
 use crate::{
     definition::Step,
     journal::whole,
-    machine::{Place, State, Text},
+    machine::{Attempt, Phase, Place, State, Text, some_of},
 };
 
 /// The most that is added to a prompt.
@@ -29,6 +29,8 @@ pub(crate) struct Briefing {
     reports: Vec<(SubtaskId, Text)>,
     last_failure: Option<Text>,
     was_cut_short: bool,
+    /// Under `[land]`: how many conflicts its work has met, and the files that have one now.
+    worktree: Option<(u32, Vec<String>)>,
 }
 
 impl Briefing {
@@ -48,6 +50,12 @@ impl Briefing {
             reports: state.graph.needs[place].iter().filter_map(report).collect(),
             last_failure: subtask.last_failure.clone(),
             was_cut_short: subtask.was_cut_short,
+            worktree: match subtask.open() {
+                Some(Attempt { phase: Phase::Prepared(workspace), .. }) if state.land.is_some() => {
+                    Some((subtask.files.conflicts, workspace.conflicts.clone()))
+                }
+                _ => None,
+            },
         }
     }
 
@@ -62,10 +70,23 @@ impl Briefing {
             reports += &format!("\n\nSubtask {id} came before this one, and reported:\n{report}");
         }
         let mut prompt =
-            step.prompt.clone() + &cut(&as_text(step, reports), MAX_BYTES - PIECE_BYTES - 1024);
+            step.prompt.clone() + &cut(&as_text(step, reports), MAX_BYTES - PIECE_BYTES - 8 * 1024);
+        if self.worktree.is_some() && !step.job.terms.only_reads() {
+            prompt += "\n\nThis folder is a git worktree of your own. Leave your changes in its files. They are committed and merged for you, so do not commit, push or switch branches.";
+        }
         if let Some(why) = &self.last_failure {
             prompt += "\n\nAn earlier attempt at this failed. Its changes are still in place.\n";
             prompt += &cut(&as_text(step, whole(task, why).await?), PIECE_BYTES);
+        }
+        match &self.worktree {
+            Some((_, files)) if !files.is_empty() => {
+                prompt += "\n\nOther work has landed meanwhile, and conflicts with yours. The folder now has both. Resolve the conflicts, so that both changes keep their purpose and no conflict marker is left, in: ";
+                prompt += &cut(&as_text(step, some_of(files)), 4 * 1024);
+            }
+            Some((1.., _)) => {
+                prompt += "\n\nOther work has landed meanwhile, and touches the same files as yours. The folder now has both. See that they fit together."
+            }
+            _ => {}
         }
         if self.was_cut_short {
             prompt += "\n\nAn earlier attempt at this was cut short. See what it has done, and go on from there.";

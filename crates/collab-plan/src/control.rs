@@ -6,6 +6,7 @@ use collab_core::{
     Code, Error,
     task::{Outcome, Recovered, RunState, SubtaskId, TaskId},
 };
+use collab_git::Outcome as Landed;
 use harness_session::{Ending, Event, Phase as SessionPhase};
 use tokio::time::timeout;
 
@@ -50,7 +51,11 @@ impl PlanRunner {
         let (mut journal, place) = self.find(task, subtask).await?;
         journal.submit(Input::Cancel(place)).await?;
         // The coordinator closes it, or a person does on their word.
-        match self.await_cancels(journal, Some(place)).await?.state.subtasks[place].stage() {
+        let subtasks = self.await_cancels(journal, Some(place)).await?.state.subtasks;
+        match subtasks[place].stage() {
+            _ if subtasks[place].open().is_some_and(Attempt::has_landed) => {
+                Err(Refusal::NotCancellable(subtask.clone(), "landed").into())
+            }
             Stage::Completed => Err(Refusal::NotCancellable(subtask.clone(), "completed").into()),
             _ => Ok(()),
         }
@@ -89,9 +94,11 @@ impl PlanRunner {
             && (attempt.doubt.is_some() || self.has_lost_its_turn(attempt).await?)
         {
             let (number, starts) = (attempt.number, attempt.processes.starts);
-            let proof = Subject::of(self, &journal, place)?.stop().await?;
+            let subject = Subject::of(self, &journal, place)?;
+            let proof = subject.stop().await?;
+            let saved = if proof.stopped() { subject.save().await? } else { None };
             match journal
-                .submit(Input::News { place, number, news: News::GivenUp { proof, starts } })
+                .submit(Input::News { place, number, news: News::GivenUp { proof, starts, saved } })
                 .await
             {
                 // Someone else has closed it.
@@ -180,6 +187,19 @@ impl PlanRunner {
         self.require_outsider(&journal.state).await?;
         // Its session can be stopped only once it is accepted.
         let _ = self.accept(&mut journal, place).await;
+        if journal.state.subtasks[place].open().is_some_and(|open| open.terms.worktree.is_some()) {
+            match Subject::of(self, &journal, place)?.unland().await {
+                Ok(Landed::Landed { commit }) if outcome != Outcome::Completed => {
+                    let message = format!(
+                        "its work has landed as {commit}, so it can only be resolved as completed"
+                    );
+                    return Err(Error::new(Code::NotCancellable, message));
+                }
+                // Nothing can land in a repository that is gone.
+                Err(error) if error.code() != Code::NotARepository => return Err(error),
+                _ => {}
+            }
+        }
         journal
             .submit(Input::News { place, number, news: News::Resolved(outcome, reason.to_owned()) })
             .await?;
@@ -191,7 +211,14 @@ impl PlanRunner {
             Ok(subject) => {
                 let seen = subject.runner().observe(&subject.target()?).await;
                 let at_work = seen.is_ok_and(|seen| seen.state.is_active());
-                match subject.stop().await {
+                let stopped = subject.stop().await;
+                if let Ok(Some(saved)) = subject.save().await {
+                    // A new attempt may have begun, and then the worktree has the work.
+                    let _ = journal
+                        .submit(Input::News { place, number, news: News::Saved(saved.work.into()) })
+                        .await;
+                }
+                match stopped {
                     Ok(proof) if at_work && !proof.stopped() => {
                         format!("was at work and is not proven stopped: {}", proof.report())
                     }
@@ -216,13 +243,18 @@ impl PlanRunner {
         let Some(Attempt { phase: Phase::Assigned(party), number, .. }) = subtask.open() else {
             return Ok(());
         };
-        let binding = staging::binding(self, &subtask.step.job).await?;
+        let binding =
+            staging::binding(self, &subtask.step.job, &subtask.step.job.terms.cwd).await?;
         let news = News::Accepted(Agent { party: party.clone(), binding, follows: None });
         journal.submit(Input::News { place, number: *number, news }).await?;
         journal.catch_up(|_| ()).await
     }
 
-    async fn find(&self, task: &TaskId, subtask: &SubtaskId) -> Result<(Journal, Place), Error> {
+    pub(crate) async fn find(
+        &self,
+        task: &TaskId,
+        subtask: &SubtaskId,
+    ) -> Result<(Journal, Place), Error> {
         let journal = self.journal(task).await?;
         let unknown = || {
             Error::new(

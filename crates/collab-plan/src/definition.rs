@@ -1,6 +1,8 @@
 //! A plan as the store keeps it.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet, num::NonZeroUsize, path::PathBuf, slice, sync::Arc, time::Duration,
+};
 
 use collab_core::{
     Error,
@@ -20,6 +22,15 @@ const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(12 * 3600);
 pub(crate) struct Definition {
     pub parallel: NonZeroUsize,
     pub subtasks: Vec<Arc<Step>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub land: Option<Arc<Land>>,
+}
+
+/// The `[land]` table, with the checkout that holds the subtasks' folders.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Land {
+    pub checkout: PathBuf,
+    pub settings: collab_git::Settings,
 }
 
 /// One `[[subtask]]`. Its paths are absolute.
@@ -46,6 +57,7 @@ pub(crate) struct Job {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Terms {
     pub host: String,
+    pub title: Option<String>,
     pub cwd: PathBuf,
     pub resume: Option<String>,
     pub after: Vec<SubtaskId>,
@@ -103,17 +115,44 @@ impl Terms {
         self.rate_limit_wait.map_or(RATE_LIMIT_WAIT, |span| span.0)
     }
 
-    /// Resolves its paths now, since an earlier subtask may have made a link.
-    pub(crate) async fn claims(&self) -> Result<Vec<Claim>, Error> {
+    /// Whether it says what it reads, and that it writes nothing.
+    pub(crate) fn only_reads(&self) -> bool {
+        self.reads.is_some() && self.explicit_writes().is_empty()
+    }
+
+    pub(crate) fn explicit_writes(&self) -> &[PathBuf] {
+        self.writes.as_deref().unwrap_or_default()
+    }
+
+    /// What it writes in the user's own folder.
+    pub(crate) fn writes_in_place(&self) -> &[PathBuf] {
+        match (&self.reads, &self.writes) {
+            (None, None) => slice::from_ref(&self.cwd),
+            _ => self.explicit_writes(),
+        }
+    }
+
+    /// What it reads there. A check must not see another's unfinished edits.
+    pub(crate) fn reads_in_place(&self) -> &[PathBuf] {
+        match &self.reads {
+            None if self.check.is_some() => slice::from_ref(&self.cwd),
+            reads => reads.as_deref().unwrap_or_default(),
+        }
+    }
+
+    /// Resolves its paths now, since an earlier subtask may have made a link. In a worktree of its own,
+    /// it claims only what it names.
+    pub(crate) async fn claims(&self, in_worktree: bool) -> Result<Vec<Claim>, Error> {
+        let (writes, reads) = match in_worktree {
+            true => (self.explicit_writes(), self.reads.as_deref().unwrap_or_default()),
+            false => (self.writes_in_place(), self.reads_in_place()),
+        };
         let mut claims: Vec<_> =
             self.locks.iter().map(|name| Claim::named(Access::Write, name)).collect();
-        if self.reads.is_none() && self.writes.is_none() {
-            claims.push(Claim::write(&self.cwd).await?);
-        }
-        for path in self.writes.iter().flatten() {
+        for path in writes {
             claims.push(Claim::write(path).await?);
         }
-        for path in self.reads.iter().flatten() {
+        for path in reads.iter().filter(|path| !writes.contains(path)) {
             claims.push(Claim::read(path).await?);
         }
         Ok(claims)

@@ -47,7 +47,11 @@ impl PlanRunner {
     }
 
     /// Refuses steps that would wait for a claim of the attempt that this process runs in.
-    pub(crate) async fn require_no_own_claim(&self, steps: &[&Step]) -> Result<(), Error> {
+    pub(crate) async fn require_no_own_claim(
+        &self,
+        steps: &[&Step],
+        in_worktrees: bool,
+    ) -> Result<(), Error> {
         if !proc_group::inside_tree() {
             return Ok(());
         }
@@ -65,7 +69,7 @@ impl PlanRunner {
                     continue;
                 }
                 for step in steps {
-                    let wanted = step.job.terms.claims().await?;
+                    let wanted = step.job.terms.claims(in_worktrees).await?;
                     if let Some(held) = holder
                         .claims
                         .iter()

@@ -10,6 +10,7 @@ mod graph;
 mod hosts;
 mod insiders;
 mod journal;
+mod landing;
 mod machine;
 mod node;
 mod options;
@@ -28,6 +29,7 @@ pub use file::{
     config::{Config, Setting},
 };
 pub use hosts::{Background, HostFactory, Hosts};
+pub use landing::{Collected, Diff};
 pub use machine::Amended;
 pub use node::{Node, NodeEvent};
 #[doc(hidden)]

@@ -57,6 +57,22 @@ pub enum ReasonCode {
     CheckFailed,
     /// Its check could not be started.
     CannotCheck,
+    /// Its worktree could not be checked out or set up.
+    SetupFailed,
+    /// Its work waits in the landing queue.
+    Landing,
+    /// Its work cannot land until something is repaired.
+    CannotLand,
+    /// Its work conflicts with what has landed meanwhile.
+    Conflict,
+    /// The plan's check fails on its work when that is merged.
+    LandCheckFailed,
+    /// It changed what it must not, or what cannot be saved.
+    OutOfBounds,
+    /// It was denied a tool, and changed nothing.
+    Denied,
+    /// Its check would read the edits of a subtask that failed.
+    LeftoverEdits,
     /// Its attempt belongs to another machine.
     WrongMachine,
     /// Its host ended, and recorded no end of the turn.

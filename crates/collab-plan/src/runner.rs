@@ -1,6 +1,11 @@
 //! Becoming a plan's coordinator.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use collab_core::{
     Code, Error, SessionId,
@@ -27,6 +32,7 @@ pub struct PlanRunner {
     pub(crate) launcher: Arc<dyn Launcher>,
     pub(crate) hosts: Hosts,
     pub(crate) lease_time: Duration,
+    pub(crate) home: Option<PathBuf>,
 }
 
 /// A task whose coordinator this process has become.
@@ -51,6 +57,7 @@ impl PlanRunner {
             launcher: Arc::new(launcher),
             hosts,
             lease_time: HeldLease::DEFAULT_TIME,
+            home: None,
         }
     }
 
@@ -100,7 +107,7 @@ impl PlanRunner {
     /// Takes a task over with the plan that it has in the store.
     pub async fn resume(&self, task: &TaskId) -> Result<Run, Error> {
         let journal = self.journal(task).await?;
-        self.require_runnable(to_run(&journal.state)).await?;
+        self.require_runnable(to_run(&journal.state), journal.state.land.is_some()).await?;
         self.take_over(journal).await
     }
 
@@ -129,6 +136,7 @@ impl PlanRunner {
         };
         self.require_runnable(
             plan.definition.subtasks.iter().map(|step| &**step).filter(is_new).collect(),
+            state.land.is_some(),
         )
         .await?;
         journal.submit(Input::Amend(Arc::new(plan.definition.clone()))).await?;
@@ -145,6 +153,9 @@ impl PlanRunner {
         if let Some(journal) = self.checked(plan).await? {
             return Ok(journal);
         }
+        if let Some(land) = &plan.definition.land {
+            self.open_landing(plan.id(), land).await?;
+        }
         Task::create_typed(Arc::clone(&self.store), plan.id().clone(), &plan.definition).await?;
         Journal::with_plan(&self.store, plan.id(), plan.definition.clone()).await
     }
@@ -152,7 +163,10 @@ impl PlanRunner {
     async fn checked(&self, plan: &Plan) -> Result<Option<Journal>, Error> {
         let Some(journal) = self.existing(plan.id()).await? else {
             let steps = plan.definition.subtasks.iter().map(|step| &**step).collect();
-            return self.require_runnable(steps).await.map(|()| None);
+            return self
+                .require_runnable(steps, plan.definition.land.is_some())
+                .await
+                .map(|()| None);
         };
         if let Some(difference) = journal.state.difference(&plan.definition) {
             let message = format!(
@@ -161,13 +175,13 @@ impl PlanRunner {
             );
             return Err(Error::new(Code::TaskExists, message));
         }
-        self.require_runnable(to_run(&journal.state)).await?;
+        self.require_runnable(to_run(&journal.state), journal.state.land.is_some()).await?;
         Ok(Some(journal))
     }
 
     /// Says what can be known before any agent starts.
-    async fn require_runnable(&self, steps: Vec<&Step>) -> Result<(), Error> {
-        self.require_no_own_claim(&steps).await?;
+    async fn require_runnable(&self, steps: Vec<&Step>, in_worktrees: bool) -> Result<(), Error> {
+        self.require_no_own_claim(&steps, in_worktrees).await?;
         for step in steps.iter().filter(|step| step.job.terms.on.is_none()) {
             self.hosts.host(&step.job.terms.host, &step.job.options)?.profile()?;
         }
@@ -175,6 +189,9 @@ impl PlanRunner {
     }
 
     async fn take_over(&self, mut journal: Journal) -> Result<Run, Error> {
+        if journal.state.land.is_some() && !status::has_ended(&journal.state) {
+            journal.landing.get(self, &journal.state.task).await?;
+        }
         let party =
             Party::agent(format!("coordinator {} on {}", std::process::id(), MachineId::current()));
         // A handle of its own, whose copy of the record goes with it.
@@ -236,6 +253,13 @@ impl Run {
         self.position
     }
 
+    /// A future to await before a process exits in mid-run. It stops the landing of work, and waits for a
+    /// move of the target that is under way, so that the user's checkout is not left locked.
+    pub fn wind_down(&self) -> impl Future<Output = ()> + use<> {
+        let landing = self.journal.landing.clone();
+        async move { landing.close().await }
+    }
+
     /// Runs subtasks until nothing more can happen without a person, and gives the lease back.
     ///
     /// A review does not end it: the attempt waits for its answer.
@@ -258,11 +282,13 @@ impl Run {
                 }
             }
         };
-        tokio::select! {
+        let coordinated = tokio::select! {
             biased;
             coordinated = coordinated => coordinated,
             lost = lease.lost() => Err(lost),
-        }?;
+        };
+        driver.journal.landing.close().await;
+        coordinated?;
         let status = status::read(&plans, &driver.journal, Texts::Whole).await?;
         Ok(TaskStatus {
             replayed: had_ended && attempts(&driver.journal.state) == before,

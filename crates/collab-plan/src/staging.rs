@@ -1,10 +1,10 @@
 //! Giving an attempt its agent. The session and its prompt go into the transaction that says so,
 //! so a crash leaves either a whole attempt or none.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use collab_core::{
-    Error,
+    Code, Error,
     store::Commit,
     task::{Binding, Party},
 };
@@ -16,7 +16,7 @@ use crate::{
     definition::Job,
     is_outage,
     journal::Journal,
-    machine::{Agent, Place},
+    machine::{Agent, Attempt, Phase, Place},
 };
 
 /// Adds a session, or the next prompt of the session that `continues` had, to `commit`. After an
@@ -29,16 +29,30 @@ pub(crate) async fn stage(
     continues: Option<&Party>,
     commit: &mut Commit,
 ) -> Result<Agent, Error> {
-    let job = &journal.state.subtasks[place].step.job;
+    let subtask = &journal.state.subtasks[place];
+    let job = &subtask.step.job;
+    let directory = match subtask.open() {
+        Some(Attempt { phase: Phase::Prepared(workspace), .. }) => &workspace.directory,
+        _ => &job.terms.cwd,
+    };
     let Job { terms, options } = job;
     let party = Party::agent(name).on_harness(&terms.host);
-    let binding = binding(plans, job).await?;
+    let binding = binding(plans, job, directory).await?;
     if terms.background {
         return Ok(Agent { party, binding, follows: None });
     }
     let prompt = options.prompt(Briefing::of(&journal.state, place).prompt(journal.task()).await?);
     if let Some(session) = continues.and_then(|earlier| earlier.session) {
-        let staged = async { plans.attach(session).await?.stage(commit, prompt.clone()).await };
+        let staged = async {
+            let session = plans.attach(session).await?;
+            if session.status().await?.cwd != binding.directory {
+                return Err(Error::new(
+                    Code::DirectoryMismatch,
+                    "its conversation is in another folder",
+                ));
+            }
+            session.stage(commit, prompt.clone()).await
+        };
         match staged.await {
             Ok((turn, seq)) => {
                 let binding = binding.with_run(turn.to_string());
@@ -48,10 +62,14 @@ pub(crate) async fn stage(
             Err(error) => tracing::info!(%session, %error, "the attempt gets a new conversation"),
         }
     }
+    let mut settings = options.settings(&plans.hosts, &terms.host).await?;
+    if journal.state.land.is_some() && !terms.only_reads() {
+        settings = settings.edit_directory(true);
+    }
     let builder =
         Session::builder(plans.hosts.host(&terms.host, options)?, Arc::clone(&plans.store))
-            .cwd(&terms.cwd)
-            .settings(options.settings(&plans.hosts, &terms.host).await?);
+            .cwd(directory)
+            .settings(settings);
     let builder = terms.resume.iter().fold(builder, |builder, native_id| builder.adopt(native_id));
     Ok(Agent {
         party: party.in_session(builder.stage(commit, prompt).await?),
@@ -63,9 +81,10 @@ pub(crate) async fn stage(
 pub(crate) async fn binding(
     plans: &PlanRunner,
     Job { terms, options }: &Job,
+    directory: &Path,
 ) -> Result<Binding, Error> {
     if !terms.background {
-        return Binding::new(SessionRunner::NAME, &terms.cwd).await;
+        return Binding::new(SessionRunner::NAME, directory).await;
     }
-    Binding::new(plans.hosts.background(&terms.host, options)?.runner().name(), &terms.cwd).await
+    Binding::new(plans.hosts.background(&terms.host, options)?.runner().name(), directory).await
 }

@@ -34,6 +34,10 @@ pub(super) fn summary(status: &TaskStatus) -> String {
     let state = status.state.to_string().replace('_', " ");
     let mut line =
         format!("task {}: {state}, {done} of {} completed", status.task, status.subtasks.len());
+    if let Some(branch) = &status.branch {
+        let landed = status.subtasks.iter().filter(|subtask| subtask.commit.is_some()).count();
+        line += &format!(", {landed} landed on {branch}");
+    }
     if status.reason.is_some() && status.coordinator_pid.is_none() {
         line += ", no coordinator";
     }
@@ -69,6 +73,11 @@ fn plain_state(subtask: &SubtaskStatus) -> String {
         SubtaskState::Assigned => "offered",
         SubtaskState::Accepted => "starting",
         SubtaskState::Running if subtask.checking => "checking",
+        SubtaskState::Running
+            if subtask.reason.as_ref().is_some_and(|it| it.code == ReasonCode::Landing) =>
+        {
+            "landing"
+        }
         SubtaskState::NeedsInput => "asking",
         SubtaskState::Failed | SubtaskState::Cancelled if subtask.ended.is_none() => "waiting",
         state => return state.to_string(),
@@ -125,7 +134,8 @@ pub(super) fn change(subtask: &SubtaskStatus) -> String {
 
 fn gist(subtask: &SubtaskStatus) -> String {
     let denied = || Some(format!("was denied: {}", subtask.denied.first()?.summary));
-    brief(&subtask.note.clone().or_else(denied).unwrap_or_default())
+    let landed = || subtask.commit.as_ref().map(|commit| format!("landed as {commit:.10}"));
+    brief(&subtask.note.clone().or_else(landed).or_else(denied).unwrap_or_default())
 }
 
 /// What a person can do about a subtask.
@@ -168,6 +178,16 @@ pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String
         }
         _ => Vec::new(),
     };
+    if subtask.work.is_some()
+        && !subtask.changed.is_empty()
+        && subtask.ended.is_some()
+        && subtask.commit.is_none()
+    {
+        lines.push(format!("the work of {id} is saved; {} shows it", command("diff")));
+    }
+    lines.extend(subtask.restore.iter().map(|restore| {
+        format!("its edits were taken out of the checkout; this brings them back:\n  {restore}")
+    }));
     lines.extend(
         subtask.denied.iter().map(|denial| format!("{id} was denied: {}", brief(&denial.summary))),
     );

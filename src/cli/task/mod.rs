@@ -4,6 +4,7 @@ mod describe;
 mod new;
 mod run;
 mod show;
+mod work;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -14,6 +15,7 @@ use collab_core::{
     task::{Outcome, SubtaskId, Task, TaskId},
 };
 
+pub(super) use self::work::collect_worktrees;
 use super::{Context, Exit, line::Line};
 use crate::plan::{PlanRunner, TaskStatus};
 
@@ -57,6 +59,8 @@ pub(super) enum TaskCommand {
     Cancel(SomeOrAll),
     /// Have what failed, was cancelled, is stuck or is unknown run again
     Retry(SomeOrAll),
+    /// Show the saved work of a subtask or of all, landed or not
+    Diff(SomeOrAll),
     /// Remove a task that has ended, with its sessions and evidence
     Rm {
         /// The id in the plan
@@ -122,6 +126,9 @@ pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Res
             run::wait(context, store_of(context, &task).await?, &task).await
         }
         TaskCommand::Ls { limit } => list(context, limit.unwrap_or(usize::MAX)).await,
+        TaskCommand::Diff(SomeOrAll { task, subtask }) => {
+            work::diff(context, &task, subtask.as_ref()).await
+        }
         TaskCommand::Rm { task } => {
             existing(context, &task).await?.remove(&task).await?;
             let words = || format!("removed task {task}");

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const TEMPLATE: &str = include_str!("template.toml");
+/// A file at a project's top, and the check that it suggests.
+const CHECKS: [(&str, &str); 2] = [("Cargo.toml", "cargo test"), ("go.mod", "go test ./...")];
 
 pub(super) async fn write(context: &mut Context, file: &Path) -> Result<Exit, Error> {
     let is_installed = |name: &&str| {
@@ -21,7 +23,27 @@ pub(super) async fn write(context: &mut Context, file: &Path) -> Result<Exit, Er
     let host = hosts::names().find(is_installed).or(hosts::names().next()).unwrap_or_default();
     // Task ids are shared by all projects of a store, so the time keeps this one apart.
     let id = format!("plan-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
-    let text = TEMPLATE.replace("{id}", &id).replace("{host}", host);
+    let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let repository = collab_git::Repository::open(folder).await;
+    let root = repository.as_ref().map_or(folder, |repository| repository.root());
+    let (mut check, mut hint) = ("true", "         # put your tests here: this accepts anything");
+    for (marker, command) in CHECKS.into_iter().rev() {
+        if tokio::fs::try_exists(root.join(marker)).await.unwrap_or(false) {
+            (check, hint) = (command, "");
+        }
+    }
+    // Outside a repository, the agents work in the plan's folder.
+    let land = if repository.is_ok() { "" } else { "# " };
+    let blanks = [
+        ("{id}", id.as_str()),
+        ("{host}", host),
+        ("{land}", land),
+        ("{check}", check),
+        ("{hint}", hint),
+    ];
+    let text = blanks
+        .into_iter()
+        .fold(TEMPLATE.to_owned(), |text, (blank, value)| text.replace(blank, value));
     let written = async {
         let mut out = File::create_new(file).await?;
         out.write_all(text.as_bytes()).await?;

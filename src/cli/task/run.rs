@@ -56,6 +56,17 @@ pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Er
     let plans = runner(context, found)?;
     let plan = plans.load_as(&args.plan, args.id).await?;
     let task = plan.id().clone();
+    let (mut edits, file) = (plan.left_out().await?, tokio::fs::canonicalize(&args.plan).await);
+    // No agent needs the plan itself.
+    edits.retain(|edit| !file.as_ref().is_ok_and(|file| file.ends_with(edit)));
+    if let Some(first) = edits.first() {
+        let more =
+            if edits.len() > 1 { format!(" and {} more", edits.len() - 1) } else { String::new() };
+        let words = format!(
+            "agents start from the target branch, and will not see what is uncommitted here: {first}{more}"
+        );
+        context.console.warning(&words).await?;
+    }
     if args.dry_run {
         match plans.check(&plan).await {
             Err(error) if !(args.amend && error.code() == Code::TaskExists) => return Err(error),
@@ -176,7 +187,7 @@ async fn coordinate(
     };
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = mode.cancel_on_exit.then(|| listen(SignalKind::terminate())).transpose()?;
-    let after = run.position();
+    let (after, wind_down) = (run.position(), run.wind_down());
     let signalled = async {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -189,14 +200,17 @@ async fn coordinate(
         }
         Ok::<_, Error>(())
     };
-    let status = tokio::select! {
-        status = followed(context, store, &task, after, run.finish()) => status?,
-        signalled = signalled => {
-            signalled?;
-            let id = shell_word(task.id().as_str());
-            let warning = format!("the agents go on; run the plan again to follow them, or stop them with `collab task cancel {id}`");
-            return context.console.warning(&warning).await.map(|()| Exit::Abandoned);
-        }
+    let ended = tokio::select! {
+        status = followed(context, store, &task, after, run.finish()) => status.map(Some),
+        signalled = signalled => signalled.map(|()| None),
+    };
+    wind_down.await;
+    let Some(status) = ended? else {
+        let id = shell_word(task.id().as_str());
+        let warning = format!(
+            "the agents go on; run the plan again to follow them, or stop them with `collab task cancel {id}`"
+        );
+        return context.console.warning(&warning).await.map(|()| Exit::Abandoned);
     };
     conclude(context, &status).await
 }

@@ -29,7 +29,7 @@ async fn each_subtask_runs_once_however_often_the_coordinator_is_killed() {
     let steps = (0..SUBTASKS).map(|n| {
         let after =
             if n < 3 { String::new() } else { format!("after = ['s{}']", random.usize(..n)) };
-        let keys = format!("writes = ['out-{n}']\ncheck = 'test -s out-{n}'\n{after}");
+        let keys = format!("writes = ['out-{n}']\nreads = []\ncheck = 'test -s out-{n}'\n{after}");
         subtask(&format!("s{n}"), ["claude", "codex"][n % 2], &prompt(n), &keys)
     });
     collab.plan("t", &steps.collect::<Vec<_>>());

@@ -6,6 +6,8 @@ mod commands;
 mod crashes;
 mod file;
 mod format_1;
+mod in_place;
+mod landing;
 mod people;
 mod running;
 mod steering;
@@ -44,6 +46,27 @@ pub(crate) fn standing<'a>(status: &'a Value, id: &str) -> (&'a str, u64, bool) 
 }
 
 impl Collab {
+    /// Runs git in the project, and gives its output.
+    #[track_caller]
+    pub(crate) fn git(&self, arguments: &[&str]) -> String {
+        let output = self.sealed.command("git").args(arguments).output().unwrap();
+        assert!(
+            output.status.success(),
+            "git {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+    }
+
+    /// Puts these files into the project's one commit. Plans are ignored.
+    pub(crate) fn repository(&self, files: &[(&str, &str)]) {
+        for (name, content) in [(".gitignore", "*.toml\n")].iter().chain(files) {
+            fs::write(self.file(name), content).unwrap();
+        }
+        self.git(&["add", "--all"]);
+        self.git(&["commit", "--quiet", "--amend", "--no-edit"]);
+    }
+
     /// Writes `TASK.toml` into the project. `rest` follows the id.
     pub(crate) fn plan(&self, task: &str, rest: &[String]) {
         fs::write(self.file(&format!("{task}.toml")), format!("id = '{task}'\n{}", rest.concat()))

@@ -54,7 +54,7 @@ async fn a_cancel_needs_no_coordinator_and_stops_a_check_too() {
                 "check",
                 "codex",
                 "@@say hi",
-                "writes = ['b']\ncheck = 'touch begun; sleep 600'",
+                "writes = ['b']\nreads = []\ncheck = 'touch begun; sleep 600'",
             ),
         ],
     );

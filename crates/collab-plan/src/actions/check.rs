@@ -1,6 +1,6 @@
 //! Running a subtask's check as an owned tree.
 
-use std::{collections::VecDeque, io};
+use std::{collections::VecDeque, io, path::Path};
 
 use collab_core::{Code, Error};
 use harness_session::host::STORE_VARIABLES;
@@ -22,13 +22,14 @@ const LINE_BYTES: usize = 16 * 1024 * 1024;
 
 pub(super) async fn run(subject: &Subject, reporter: &Reporter) -> Result<(), Error> {
     let terms = &subject.step.job.terms;
-    let check = terms.check.as_deref().unwrap_or_default();
+    let (check, directory) = (terms.check.as_deref().unwrap_or_default(), subject.directory()?);
     subject.stop_check().await?.iter().try_for_each(require_stopped)?;
-    let (tree, _report_file) = match spawn(subject, check, report(subject).await?).await {
+    let (tree, _report_file) = match spawn(subject, check, directory, report(subject).await?).await
+    {
         Ok(spawned) => spawned,
         Err(error) => {
             let message =
-                format!("its check cannot be started in {}: {error}", terms.cwd.display());
+                format!("its check cannot be started in {}: {error}", directory.display());
             return reporter
                 .tell(News::Stuck(Reason::new(ReasonCode::CannotCheck, message)))
                 .await
@@ -78,18 +79,19 @@ async fn report(subject: &Subject) -> Result<String, Error> {
     Ok(whole.map_or_else(|| recorded.to_owned(), |result| result.text))
 }
 
-async fn spawn(subject: &Subject, check: &str, report: String) -> io::Result<(Tree, TempPath)> {
+async fn spawn(
+    subject: &Subject,
+    check: &str,
+    directory: &Path,
+    report: String,
+) -> io::Result<(Tree, TempPath)> {
     let write = move || {
         let file = NamedTempFile::with_prefix("collab-report-")?.into_temp_path();
         std::fs::write(&file, report).map(|()| file)
     };
     let (job, file) = (&subject.step.job, spawn_blocking(write).await??);
     let mut command = Command::new("sh");
-    command
-        .args(["-c", GATE, check])
-        .current_dir(&job.terms.cwd)
-        .max_line(LINE_BYTES)
-        .keep_receipt();
+    command.args(["-c", GATE, check]).current_dir(directory).max_line(LINE_BYTES).keep_receipt();
     command.env("COLLAB_REPORT", &file);
     command
         .env("COLLAB_TASK", subject.id.task.as_str())

@@ -2,10 +2,12 @@
 
 mod background;
 mod check;
+pub(crate) mod in_place;
 mod session;
 mod stop;
+mod worktree;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use collab_core::{
     Code, Error,
@@ -20,7 +22,10 @@ use crate::{
     definition::Step,
     is_outage,
     journal::Journal,
-    machine::{Action, Agent, Attempt, Doubt, DoubtKind, Input, News, Phase, Place},
+    landing::SharedLanding,
+    machine::{
+        Action, Agent, Attempt, Doubt, DoubtKind, Files, Input, News, Phase, Place, Workspace,
+    },
     staging,
 };
 
@@ -40,6 +45,10 @@ pub(crate) struct Subject {
     briefing: Option<Briefing>,
     host: Option<Box<dyn Background>>,
     sessions: SessionRunner,
+    files: Files,
+    landing: SharedLanding,
+    /// Whether it has failed, and no attempt is to follow.
+    is_last: bool,
 }
 
 /// An action's line to its driver.
@@ -76,6 +85,9 @@ impl Subject {
         let host =
             job.terms.background.then(|| plans.hosts.background(&job.terms.host, &job.options));
         Ok(Self {
+            files: subtask.files.clone(),
+            landing: journal.landing.clone(),
+            is_last: matches!(&attempt.phase, Phase::Checked(verdict) if subtask.is_final_failure(verdict)),
             plans: plans.clone(),
             task: journal.task().clone(),
             id: state.attempt_id(place, attempt.number),
@@ -111,6 +123,16 @@ impl Subject {
     /// An error that is returned may pass, or ends the driver. Any other makes the attempt unknown.
     pub(crate) async fn perform(&self, action: Action, reporter: &Reporter) -> Result<(), Error> {
         let performed = match (action, &self.host) {
+            (Action::Prepare, _) => return self.prepare(reporter).await,
+            (Action::Land, _) => return self.land(reporter).await,
+            (Action::Unland, _) => {
+                return reporter
+                    .tell(News::Landed(self.unland().await?, self.attempt.landings))
+                    .await
+                    .map(drop);
+            }
+            (Action::Tidy, _) => return self.tidy(reporter).await,
+            (Action::Release, _) => return self.release(reporter).await,
             (Action::Accept, _) => self.accept(reporter).await,
             (Action::Launch, Some(host)) => background::launch(self, &**host, reporter).await,
             (Action::Follow, Some(_)) => background::follow(self, reporter).await,
@@ -118,13 +140,7 @@ impl Subject {
             (Action::Watch, _) => session::watch(self, reporter).await,
             (Action::AwaitRecovery, _) => return session::await_recovery(self).await,
             (Action::Check, _) => check::run(self, reporter).await,
-            (Action::Stop, _) => match self.stop().await {
-                Ok(proof) => reporter
-                    .tell(News::Stopped { proof, starts: self.attempt.processes.starts })
-                    .await
-                    .map(drop),
-                Err(error) => Err(error),
-            },
+            (Action::Stop, _) => self.stop_and_save(reporter).await,
             // A stop that cannot be proven is what the person's word was given for.
             (Action::Abandon, _) => return self.stop().await.map(drop).or(Ok(())),
             (Action::MarkStuck(reason), _) => {
@@ -144,9 +160,32 @@ impl Subject {
         }
     }
 
+    async fn prepare(&self, reporter: &Reporter) -> Result<(), Error> {
+        let in_place =
+            || Workspace { directory: self.step.job.terms.cwd.clone(), conflicts: Vec::new() };
+        let news = match self.prepare_worktree().await? {
+            Some(workspace) => News::Prepared(workspace, None),
+            None => News::Prepared(in_place(), self.baseline().await),
+        };
+        reporter.tell(news).await.map(drop)
+    }
+
+    async fn stop_and_save(&self, reporter: &Reporter) -> Result<(), Error> {
+        let (proof, starts) = (self.stop().await?, self.attempt.processes.starts);
+        let saved = if proof.stopped() { self.save().await? } else { None };
+        reporter.tell(News::Stopped { proof, starts, saved }).await.map(drop)
+    }
+
+    /// Where its agent works and its check runs.
+    fn directory(&self) -> Result<&Path, Error> {
+        let in_worktree = self.attempt.terms.worktree.is_some();
+        Ok(if in_worktree { &self.agent()?.binding.directory } else { &self.step.job.terms.cwd })
+    }
+
     async fn accept(&self, reporter: &Reporter) -> Result<(), Error> {
         let Some(party) = self.attempt.party().cloned() else { return Ok(()) };
-        let binding = staging::binding(&self.plans, &self.step.job).await?;
+        let binding =
+            staging::binding(&self.plans, &self.step.job, &self.step.job.terms.cwd).await?;
         reporter.tell(News::Accepted(Agent { party, binding, follows: None })).await.map(drop)
     }
 }

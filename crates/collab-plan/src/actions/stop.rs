@@ -25,7 +25,7 @@ impl Subject {
     }
 
     async fn stop_agent(&self) -> Result<StopProof, Error> {
-        if self.is_unlaunched() {
+        if self.is_unlaunched() || self.attempt.party().is_none() {
             return StopProof::from_report(&StopReport::nothing_running());
         }
         let (runner, target) = (self.runner(), self.target()?);

@@ -8,6 +8,7 @@ use harness_session::HeldLease;
 use super::{BATCH, Driver, fail};
 use crate::{
     PlanRunner,
+    actions::in_place::{leftover_edits, may_be_in_git},
     journal::{Journal, Transaction},
     machine::{Actor, Agenda, Batch, Due, Input, News, Place, Refusal, decide},
     staging::stage,
@@ -72,7 +73,7 @@ impl Driver {
                     continue;
                 }
             };
-            batch.slots_taken += usize::from(!matches!(input, Input::Start { agent: None, .. }));
+            batch.count_slot(state, &input);
             let added = async { transaction.add(decide(state, &agenda.actor, input)?).await };
             if let Err(error) = added.await {
                 fail(agenda, place, error)?;
@@ -107,6 +108,19 @@ async fn prepare(
     let news = |news| Some(Input::News { place, number: subtask.number(), news });
     match (due, &agenda.actor) {
         (Due::Resume, _) => Ok(news(News::Resumed)),
+        (Due::Staff, _) => {
+            let continues = subtask.open().and_then(|prepared| prepared.terms.continues.as_ref());
+            let agent = stage(
+                plans,
+                journal,
+                place,
+                subtask.step.id.as_str(),
+                continues,
+                transaction.inner.writes(),
+            )
+            .await?;
+            Ok(news(News::Accepted(agent)))
+        }
         (Due::Take(_), Actor::Node { name, .. }) => {
             let continues = subtask.open().and_then(|offer| offer.terms.continues.as_ref());
             if let Some(other) =
@@ -126,12 +140,21 @@ async fn prepare(
         }
         _ => {
             let (terms, name) = (&subtask.step.job.terms, subtask.step.id.as_str());
-            let claims = terms.claims().await?;
+            let in_worktree = journal.state.land.is_some();
+            let claims = terms.claims(in_worktree).await?;
             if let Some((claim, holder)) = transaction.inner.conflict(&claims).await? {
                 agenda.park(&journal.state, place, claim, holder);
                 return Ok(None);
             }
+            if !in_worktree && let Some(reason) = leftover_edits(&journal.state, place).await {
+                return Ok(news(News::Stuck(reason)));
+            }
             let agent = match terms.on {
+                None if in_worktree
+                    || !terms.explicit_writes().is_empty() && may_be_in_git(&terms.cwd).await =>
+                {
+                    None
+                }
                 None => Some(
                     stage(
                         plans,

@@ -17,8 +17,9 @@ use tokio::{
 };
 
 use crate::{
-    NodeEvent, PlanRunner, Reason, ReasonCode,
+    NodeEvent, PlanRunner,
     actions::{Reply, Reporter, Subject, Submission, may_pass},
+    briefing::{PIECE_BYTES, cut},
     is_outage,
     journal::Journal,
     machine::{Action, Actor, Agenda, News, Order, Place},
@@ -204,12 +205,7 @@ fn fail(agenda: &mut Agenda, place: Place, error: Error) -> Result<Error, Error>
         return Err(error);
     }
     tracing::warn!(%error, "a subtask's next step failed");
-    agenda.failed(
-        place,
-        Reason::new(ReasonCode::CannotStart, error.message()),
-        may_pass(&error),
-        Timestamp::now(),
-    );
+    agenda.failed(place, &cut(error.message(), PIECE_BYTES), may_pass(&error), Timestamp::now());
     Ok(error)
 }
 

@@ -1,6 +1,7 @@
 //! The plan file.
 
 pub(crate) mod config;
+mod land;
 mod step;
 mod table;
 pub(crate) mod tables;
@@ -11,17 +12,18 @@ use collab_core::{
     Code, Error,
     task::{SubtaskId, TaskId, real_path},
 };
+use collab_git::{Repository, Settings};
 
 use self::table::{Fault, Table};
 use crate::{
     Hosts,
-    definition::{Definition, Step},
+    definition::{Definition, Land, Step},
     graph::Graph,
     read_text,
 };
 
 const PARALLEL: usize = 4;
-const KEYS: [&str; 4] = ["id", "parallel", "defaults", "subtask"];
+const KEYS: [&str; 5] = ["id", "parallel", "defaults", "land", "subtask"];
 
 /// A plan that has passed its checks.
 #[derive(Debug, Clone)]
@@ -56,6 +58,15 @@ impl Plan {
     #[must_use]
     pub fn with_id(self, id: TaskId) -> Self {
         Self { id, ..self }
+    }
+
+    /// Under `[land]`, the uncommitted edits in the user's checkout, which no worktree will have.
+    pub async fn left_out(&self) -> Result<Vec<String>, Error> {
+        let Some(land) = &self.definition.land else { return Ok(Vec::new()) };
+        Repository::open(&land.checkout)
+            .await?
+            .uncommitted(std::slice::from_ref(&land.checkout))
+            .await
     }
 
     /// Its subtasks in rounds: each comes after subtasks of earlier rounds only.
@@ -135,7 +146,8 @@ impl Draft {
             Error::new(Code::InvalidPlan, format!("{source}line {line}: {problem}"))
         };
         let folder = real_path(folder).await?;
-        let Outline { mut plan, defaults, mut tables } = outline(&text, hosts).map_err(placed)?;
+        let Outline { mut plan, defaults, land, mut tables } =
+            outline(&text, hosts).map_err(placed)?;
 
         let (steps, mut lacking) = (&mut plan.definition.subtasks, Vec::new());
         for table in &mut tables {
@@ -155,14 +167,41 @@ impl Draft {
         }
         Graph::new(steps)
             .map_err(|flaw| placed(tables[flaw.step].fault(flaw.key, flaw.problem)))?;
+        if let Some((settings, table)) = land {
+            // The first subtask's folder may be one that an earlier run has removed.
+            let first = steps.first().map_or(&folder, |step| &step.job.terms.cwd);
+            let repository =
+                Repository::open(existing(first.ancestors()).await.unwrap_or(first)).await;
+            let repository = repository.map_err(|error| match error.code() {
+                Code::NotARepository => {
+                    Error::new(error.code(), placed(table.fault("", &error)).message())
+                }
+                _ => error,
+            })?;
+            for (table, step) in tables.iter().zip(&*steps) {
+                land::check_step(table, step, &repository).await.map_err(placed)?;
+            }
+            plan.definition.land =
+                Some(Arc::new(Land { checkout: repository.root().to_owned(), settings }));
+        }
         Ok(Self { plan, lacking })
     }
+}
+
+async fn existing<'a>(folders: impl Iterator<Item = &'a Path>) -> Option<&'a Path> {
+    for folder in folders {
+        if tokio::fs::metadata(folder).await.is_ok_and(|found| found.is_dir()) {
+            return Some(folder);
+        }
+    }
+    None
 }
 
 /// A plan whose subtasks are still to be read.
 struct Outline<'a> {
     plan: Plan,
     defaults: Table<'a>,
+    land: Option<(Settings, Table<'a>)>,
     tables: Vec<Table<'a>>,
 }
 
@@ -172,13 +211,16 @@ fn outline<'a>(text: &'a str, hosts: &Hosts) -> Result<Outline<'a>, Fault> {
     let parallel = NonZeroUsize::new(parallel)
         .ok_or_else(|| top.fault("parallel", "parallel must be at least 1"))?;
     let defaults = top.take_table("defaults")?.unwrap_or_default();
+    let land = top.take_table("land")?;
     let tables = top.take_tables("subtask")?;
     top.finish(|| KEYS.map(String::from).into())?;
     step::check_defaults(&defaults, hosts)?;
+    let land = land.map(|mut table| Ok((land::read(&mut table)?, table))).transpose()?;
     let id = id.ok_or_else(|| top.fault("id", "the plan has no id"))?;
     if tables.is_empty() {
         return Err(top.fault("subtask", "the plan has no [[subtask]]"));
     }
-    let definition = Definition { parallel, subtasks: Vec::with_capacity(tables.len()) };
-    Ok(Outline { plan: Plan { id, definition }, defaults, tables })
+    let definition =
+        Definition { parallel, subtasks: Vec::with_capacity(tables.len()), land: None };
+    Ok(Outline { plan: Plan { id, definition }, defaults, land, tables })
 }

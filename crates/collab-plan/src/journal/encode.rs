@@ -43,6 +43,7 @@ pub(crate) fn encode(
             let labels: &BTreeSet<_> = &subtask.step.job.terms.on.clone().unwrap_or_default();
             let assign = match to {
                 Some(to) => from(own, assign.into()).addressed_to(to),
+                None if terms.machine.is_some() => from(own, assign.into()),
                 None => from(own, assign.with_placement(json!({ "labels": labels })).into()),
             };
             // The record asks for this after an attempt that was unknown, though its end was found.
@@ -126,7 +127,17 @@ pub(crate) fn encode(
                 Fact::AgentStopped => "its agent is stopped",
                 Fact::CheckStarted(_) => "its check started",
                 Fact::CheckStopped(_) => "its check is stopped",
-                Fact::Stuck(reason) => &format!("is stuck: {}", reason.message),
+                Fact::Prepared { workspace, .. } => {
+                    &format!("works in {}", workspace.directory.display())
+                }
+                Fact::Saved(work) => &format!("its work is saved as {}", work.reference),
+                Fact::Queued => "its work waits to land",
+                Fact::Released => "its worktree is free",
+                Fact::Left(_) => "its edits stay in place",
+                Fact::PutBack(_) => "its edits are put back",
+                Fact::Stuck(reason) | Fact::LandingStuck(reason) => {
+                    &format!("is stuck: {}", reason.message)
+                }
                 Fact::Unstuck => "is tried again",
             };
             vec![about_subtask("fact", to_json(&fact)?, words)]

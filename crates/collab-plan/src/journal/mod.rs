@@ -16,6 +16,7 @@ use harness_session::host::TreeRecord;
 pub(crate) use self::{decode::decode, encode::encode};
 use crate::{
     definition::Definition,
+    landing::SharedLanding,
     machine::{Actor, Change, CheckTree, Event, Fact, Input, Place, State, Text, decide},
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Journal {
     pub state: State,
     /// The name under which this process speaks for itself.
     pub party: Party,
+    pub landing: SharedLanding,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -57,7 +59,12 @@ impl Journal {
         let ledger = Ledger::new(Arc::clone(store), id.clone());
         let state = State::new(id.clone(), plan)
             .map_err(|problem| Error::new(Code::InvalidPlan, problem))?;
-        let mut journal = Self { ledger, state, party: Party::operator("operator") };
+        let mut journal = Self {
+            ledger,
+            state,
+            party: Party::operator("operator"),
+            landing: SharedLanding::default(),
+        };
         journal.catch_up(|_| ()).await?;
         Ok(journal)
     }
@@ -88,6 +95,7 @@ impl Journal {
                 }
             }
             if at_end {
+                self.landing.follow(&self.state).await;
                 return Ok(());
             }
         }
@@ -121,7 +129,7 @@ impl Journal {
 impl Transaction<'_> {
     /// After an error, drop the transaction.
     pub(crate) async fn add(&mut self, events: Vec<Event>) -> Result<(), Error> {
-        let Journal { state, party, ledger } = self.journal;
+        let Journal { state, party, ledger, .. } = self.journal;
         for event in events {
             self.is_empty = false;
             let envelopes = match event {

@@ -29,7 +29,7 @@ pub(crate) struct Agenda {
     /// Attempts that this actor has work in, by their numbers.
     attended: BTreeMap<Place, u32>,
     to_start: Queue,
-    /// An offer needs no slot until it is taken.
+    /// An offer needs no slot until it is taken, and a prepared attempt has one.
     to_offer: Queue,
     to_take: BTreeSet<(Timestamp, Place)>,
     /// Why a node cannot take these offers.
@@ -131,6 +131,7 @@ impl Agenda {
             // Its claims are gone, so its agent must not go on.
             _ if running == Some(&Action::Abandon)
                 || is_resolved
+                    && running != Some(&Action::Release)
                     && is_same_attempt
                     && self.attended.contains_key(&place)
                     && running.is_some() =>
@@ -170,17 +171,22 @@ impl Agenda {
             orders.extend(is_attended.then_some(Order::Attending(place, number)));
         }
 
-        let is_offer = next == Due::Start && subtask.step.job.terms.on.is_some();
+        let is_offer =
+            next == Due::Staff || next == Due::Start && subtask.step.job.terms.on.is_some();
         let needs_slot = matches!(next, Due::Start | Due::Resume) && !is_offer;
         for (queue, belongs) in [(&mut self.to_start, needs_slot), (&mut self.to_offer, is_offer)] {
-            if belongs { queue.push(place) } else { queue.remove(place) }
+            if belongs {
+                queue.push(place, number > 0 && subtask.request.is_none())
+            } else {
+                queue.remove(place)
+            }
         }
         self.active.remove(&place);
         match next {
             Due::Run(_) | Due::Others => _ = self.active.insert(place),
             Due::At(time) => _ = self.timers.insert((*entry.timer.insert(time), place)),
             Due::Take(offered) => _ = self.to_take.insert((offered, place)),
-            Due::Nothing | Due::Once(_) | Due::Start | Due::Resume => {}
+            Due::Nothing | Due::Once(_) | Due::Start | Due::Staff | Due::Resume => {}
         }
     }
 
@@ -231,8 +237,15 @@ impl Agenda {
     }
 
     /// What was due has failed. It is tried again with back-off, unless that cannot help.
-    pub(crate) fn failed(&mut self, place: Place, reason: Reason, may_pass: bool, now: Timestamp) {
+    pub(crate) fn failed(&mut self, place: Place, why: &str, may_pass: bool, now: Timestamp) {
         let entry = &mut self.entries[place];
+        let (code, may_pass) = match entry.running.as_ref().map(|(action, _)| action) {
+            Some(Action::Prepare) => (ReasonCode::SetupFailed, may_pass),
+            // Whether it has landed is only not known yet.
+            Some(Action::Land | Action::Unland) => (ReasonCode::CannotLand, true),
+            _ => (ReasonCode::CannotStart, may_pass),
+        };
+        let reason = Reason::new(code, why);
         let patience = START_PATIENCE.min(self.lease_time * 2);
         // A failure after a long run starts a new series.
         let is_recent = entry.running.take().is_none_or(|(_, since)| later(since, patience) > now);

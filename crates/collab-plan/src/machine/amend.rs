@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Event, Request, Stage, State, Subtask};
 use crate::{
-    definition::{Definition, Step},
+    definition::{Definition, Land, Step},
     graph::Graph,
 };
 
@@ -17,6 +17,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub(crate) struct Amendment {
     pub parallel: NonZeroUsize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub land: Option<Arc<Land>>,
     /// New subtasks, and those whose later attempts run another text.
     pub set: Vec<Arc<Step>>,
     /// Subtasks that are left alone, though the plan now says this of them.
@@ -40,7 +42,7 @@ pub struct Amended {
 
 impl Amendment {
     pub(super) fn apply_to(self, state: &mut State) -> Result<(), String> {
-        state.parallel = self.parallel.get();
+        (state.parallel, state.land) = (self.parallel.get(), self.land);
         let known = |id| state.graph.place(id).ok_or_else(|| format!("there is no subtask {id}"));
         for id in &self.removed {
             state.subtasks[known(id)?].declared = None;
@@ -68,7 +70,8 @@ impl Amendment {
 /// The events that bring a task into line with a plan, and what they come to.
 pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
     let (set, declared, removed) = Default::default();
-    let mut amendment = Amendment { parallel: plan.parallel, set, declared, removed };
+    let mut amendment =
+        Amendment { parallel: plan.parallel, land: plan.land.clone(), set, declared, removed };
     let (mut events, mut amended) = (Vec::new(), Amended::default());
     let mut is_listed = vec![false; state.subtasks.len()];
     for step in &plan.subtasks {
@@ -104,8 +107,11 @@ pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
             );
         }
     }
-    let Amendment { set, declared, removed, parallel } = &amendment;
-    if set.len() + declared.len() + removed.len() > 0 || parallel.get() != state.parallel {
+    let Amendment { set, declared, removed, parallel, land } = &amendment;
+    if set.len() + declared.len() + removed.len() > 0
+        || parallel.get() != state.parallel
+        || *land != state.land
+    {
         events.insert(0, Event::Amended(amendment));
     }
     (events, amended)
@@ -119,10 +125,21 @@ impl Subtask {
 }
 
 impl State {
+    /// Whether a plan lands where the task does. No amendment can change that.
+    pub(crate) fn has_target_of(&self, plan: &Definition) -> bool {
+        let [now, then] = [&plan.land, &self.land].map(|land| {
+            land.as_ref().map(|land| (&land.checkout, &land.settings.into, &land.settings.remote))
+        });
+        now == then
+    }
+
     /// The first way in which a plan differs from the task's latest.
     pub(crate) fn difference(&self, plan: &Definition) -> Option<String> {
         if plan.parallel.get() != self.parallel {
             return Some(format!("parallel was {}, and is now {}", self.parallel, plan.parallel));
+        }
+        if plan.land != self.land {
+            return Some("[land] has changed".to_owned());
         }
         let mut unmatched: Vec<_> = self.subtasks.iter().map(|it| it.declared.as_ref()).collect();
         for step in &plan.subtasks {

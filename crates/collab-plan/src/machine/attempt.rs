@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use proc_group::{MachineId, StopReport};
 use serde::{Deserialize, Serialize};
 
+use super::Workspace;
 use crate::ReasonCode;
 
 /// How much of a closed attempt's texts stays in memory.
@@ -19,6 +20,10 @@ const KEPT_BYTES: usize = 240;
 pub(crate) enum Phase {
     /// It holds its claims, and waits for a node to take it.
     Offered,
+    /// It holds its claims. Its worktree is being made ready, or the user's files are being noted.
+    Preparing,
+    /// It has a place to work, and no agent yet.
+    Prepared(Workspace),
     /// It is addressed to an agent that has not accepted it.
     Assigned(Party),
     /// Its prompt is on record, and its turn has not been seen to start.
@@ -30,6 +35,8 @@ pub(crate) enum Phase {
     Reported(Verdict),
     /// Its agent is proven stopped, and its check is to run.
     Checking,
+    /// Its work has passed its own check, and is the queue's to land. It holds no slot.
+    Landing,
     /// Agent and check are done. The coordinator is still to close it.
     Checked(Verdict),
     /// Its claims are released.
@@ -56,6 +63,12 @@ pub(crate) struct Attempt {
     pub doubt: Option<Doubt>,
     pub was_unknown: bool,
     pub was_silent: bool,
+    /// Whether the subtask's saved work is this attempt's.
+    pub is_saved: bool,
+    /// Whether its edits in place have been put back or noted.
+    pub is_tidy: bool,
+    /// How often the queue has given its work back as stuck. Each try has a name of its own there.
+    pub landings: u32,
 }
 
 /// What is fixed when an attempt is opened.
@@ -66,6 +79,9 @@ pub(crate) struct Opening {
     /// The earlier agent in whose conversation it goes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<Party>,
+    /// Under `[land]`, the number of the attempt that first had its worktree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<u32>,
     #[serde(skip)]
     pub proof: Scope,
 }
@@ -145,6 +161,9 @@ pub(crate) struct Verdict {
     pub code: Option<ReasonCode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resets_at: Option<Timestamp>,
+    /// The commit that landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// It is stored as the text of the note that has the rest as its data.
     #[serde(skip)]
     pub text: Text,
@@ -176,6 +195,10 @@ impl Attempt {
         matches!(self.phase, Phase::Starting | Phase::Launching | Phase::Running)
     }
 
+    pub(crate) fn has_landed(&self) -> bool {
+        matches!(&self.phase, Phase::Checked(verdict) | Phase::Closed { verdict, .. } if verdict.commit.is_some())
+    }
+
     pub(crate) fn party(&self) -> Option<&Party> {
         match &self.phase {
             Phase::Assigned(party) => Some(party),
@@ -191,7 +214,7 @@ impl Attempt {
 impl Verdict {
     pub(crate) fn completed(text: impl Into<String>) -> Self {
         let text = Text { start: text.into(), ..Text::default() };
-        Self { outcome: Outcome::Completed, code: None, resets_at: None, text }
+        Self { outcome: Outcome::Completed, code: None, resets_at: None, commit: None, text }
     }
 
     pub(crate) fn new(outcome: Outcome, code: ReasonCode, text: impl Into<String>) -> Self {
@@ -204,6 +227,11 @@ impl Verdict {
 
     pub(crate) fn cancelled() -> Self {
         Self::new(Outcome::Cancelled, ReasonCode::Cancelled, "it was cancelled")
+    }
+
+    /// Whether another attempt would fail in the same way.
+    pub(crate) fn is_hopeless(&self) -> bool {
+        matches!(self.code, Some(ReasonCode::Auth | ReasonCode::Quota))
     }
 
     pub(crate) fn is_completed(&self) -> bool {

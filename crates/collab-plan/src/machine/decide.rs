@@ -6,13 +6,15 @@ use collab_core::{
     Code, Error, ReviewId,
     task::{AttemptId, Claim, Decision, Outcome, StopProof, SubtaskId},
 };
+use collab_git::{Outcome as Landed, Snapshot, Work};
 use harness_session::host::TreeRecord;
 
 use proc_group::StopReport;
 
 use super::{
-    Actor, Agent, Attempt, Change, Doubt, DoubtKind, Event, Fact, Opening, Phase, Place, Question,
-    Report, Stage, State, Subtask, Verdict, amend,
+    Actor, Agent, Attempt, Baseline, Change, Doubt, DoubtKind, Event, Fact, Opening, Phase, Place,
+    Question, Report, Saved, Stage, State, Subtask, Verdict, Workspace, after_landing, amend,
+    refusal,
 };
 use crate::{
     Reason, ReasonCode,
@@ -29,7 +31,7 @@ pub(crate) enum Input {
     RetryAll,
     Cancel(Place),
     Retry(Place),
-    /// Open the next attempt: for this agent, or as an offer.
+    /// Open the next attempt. With no agent, it is an offer or is still to be prepared.
     Start {
         place: Place,
         claims: Vec<Claim>,
@@ -45,6 +47,7 @@ pub(crate) enum Input {
 
 #[derive(Debug, Clone)]
 pub(crate) enum News {
+    Prepared(Workspace, Option<Box<Baseline>>),
     Accepted(Agent),
     Resumed,
     Stuck(Reason),
@@ -63,11 +66,13 @@ pub(crate) enum News {
     Stopped {
         proof: StopProof,
         starts: u32,
+        saved: Option<Box<Saved>>,
     },
     /// The same, from a person who wants another attempt in place of an unknown one.
     GivenUp {
         proof: StopProof,
         starts: u32,
+        saved: Option<Box<Saved>>,
     },
     /// A check is about to run in this tree. Earlier ones, the first `starts`, are proven stopped.
     CheckStarting {
@@ -78,6 +83,13 @@ pub(crate) enum News {
         stop: StopReport,
         verdict: Verdict,
     },
+    /// The queue's last word on the attempt's work, after this many earlier tries.
+    Landed(Landed, u32),
+    /// Its work was saved in place, or after a person closed it.
+    Saved(Box<Work>),
+    Left(Option<Box<Snapshot>>),
+    PutBack(String),
+    Released,
     Resolved(Outcome, String),
 }
 
@@ -92,11 +104,13 @@ pub(crate) enum Refusal {
     Completed(AttemptId),
     NeverRan(SubtaskId),
     Removed(SubtaskId),
+    OtherTarget,
     Unproven(String),
 }
 
 pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<Event>, Refusal> {
     let (place, changes) = match input {
+        Input::Amend(plan) if !state.has_target_of(&plan) => return Err(Refusal::OtherTarget),
         Input::Amend(plan) => return Ok(amend(state, &plan).0),
         Input::CancelAll => {
             let events =
@@ -121,7 +135,11 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                 return Err(Refusal::Outdated);
             };
             let terms = Opening {
-                machine: agent.is_some().then(|| machine.clone()),
+                machine: subtask.step.job.terms.on.is_none().then(|| machine.clone()),
+                worktree: state
+                    .land
+                    .as_ref()
+                    .map(|_| subtask.files.worktree.unwrap_or(subtask.number() + 1)),
                 continues: subtask.continues().cloned(),
                 proof: subtask.step.job.proof(),
             };
@@ -143,6 +161,10 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                 {
                     vec![Fact::Stuck(reason).into()]
                 }
+                (News::Saved(work), None | Some(Attempt { phase: Phase::Checked(_), .. })) => {
+                    vec![Fact::Saved(work).into()]
+                }
+                (News::Released, None) => vec![Fact::Released.into()],
                 (news, Some(attempt)) => advance(subtask, attempt, actor, news)?,
                 (_, None) => return Err(Refusal::Outdated),
             };
@@ -155,10 +177,12 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
 fn cancel(subtask: &Subtask) -> Result<Vec<Change>, Refusal> {
     let ended = |how| Err(Refusal::NotCancellable(subtask.step.id.clone(), how));
     match (subtask.stage(), subtask.open()) {
-        // Nobody may start on an offer before taking it, so nothing ran.
-        (_, Some(Attempt { phase: Phase::Offered, .. })) => {
-            Ok(vec![Change::Closed(Verdict::cancelled(), None)])
-        }
+        (_, Some(attempt)) if attempt.has_landed() => ended("landed"),
+        // It has had no agent, so nothing ran.
+        (
+            _,
+            Some(Attempt { phase: Phase::Offered | Phase::Preparing | Phase::Prepared(_), .. }),
+        ) => Ok(vec![Change::Closed(Verdict::cancelled(), None)]),
         (_, Some(attempt)) if attempt.cancelled => Ok(Vec::new()),
         (_, Some(_)) => Ok(vec![Change::CancelRequested]),
         (Stage::ToRun, _) => Ok(vec![Change::CalledOff]),
@@ -198,7 +222,12 @@ fn advance(
         {
             vec![Change::Accepted(agent)]
         }
-        (News::Accepted(agent), Phase::Assigned(_)) => vec![Change::Accepted(agent)],
+        (News::Prepared(workspace, before), Phase::Preparing) => {
+            vec![Fact::Prepared { workspace, before }.into()]
+        }
+        (News::Accepted(agent), Phase::Assigned(_) | Phase::Prepared(_)) => {
+            vec![Change::Accepted(agent)]
+        }
         (News::Resumed, _) if subtask.stuck.is_some() => vec![Fact::Unstuck.into()],
         (News::Launching, Phase::Starting) if !attempt.cancelled => vec![Fact::LaunchBegun.into()],
         (News::LaunchRefused(why), Phase::Launching) => {
@@ -246,53 +275,96 @@ fn advance(
             }
             _ => vec![Change::Doubted(doubt)],
         },
-        (News::Stopped { proof, starts }, phase) if is_current(starts) => {
-            if let Err(why) = suffices(attempt, &proof) {
-                return advance(
+        // Only the queue can say whether work that it has will land.
+        (News::Stopped { .. } | News::GivenUp { .. }, Phase::Landing) => {
+            return Err(Refusal::Outdated);
+        }
+        (News::Stopped { proof, starts, saved }, _) if is_current(starts) => {
+            match suffices(attempt, &proof) {
+                Ok(()) => {
+                    let next = after_stop(subtask, attempt, actor, proof, saved.as_deref());
+                    noted(attempt, saved).into_iter().chain(next).collect()
+                }
+                Err(why) => advance(
                     subtask,
                     attempt,
                     actor,
                     News::Doubted(Doubt { kind: DoubtKind::Unproven, why }),
-                );
-            }
-            match phase {
-                // A cancel that is on record wins, even over a check that has passed.
-                _ if attempt.cancelled => vec![Change::Closed(Verdict::cancelled(), Some(proof))],
-                Phase::Reported(verdict) if verdict.is_completed() && terms.check.is_some() => {
-                    vec![Fact::AgentStopped.into()]
-                }
-                Phase::Reported(verdict) => {
-                    let passed = || Verdict::completed("its turn completed");
-                    let verdict = if verdict.is_completed() { passed() } else { verdict.clone() };
-                    vec![if actor.is_coordinator() {
-                        Change::Closed(verdict, Some(proof))
-                    } else {
-                        Change::Checked(verdict)
-                    }]
-                }
-                Phase::Checked(verdict) if actor.is_coordinator() => {
-                    vec![Change::Closed(verdict.clone(), Some(proof))]
-                }
-                _ => return Err(Refusal::Outdated),
+                )?,
             }
         }
-        (News::GivenUp { proof, starts }, _) if is_current(starts) => {
+        (News::GivenUp { proof, starts, saved }, _)
+            if is_current(starts) && !attempt.has_landed() =>
+        {
             suffices(attempt, &proof).map_err(Refusal::Unproven)?;
-            vec![Change::Closed(Verdict::cancelled(), Some(proof)), Change::Retried]
+            noted(attempt, saved)
+                .into_iter()
+                .chain([Change::Closed(Verdict::cancelled(), Some(proof)), Change::Retried])
+                .collect()
         }
+        (News::Landed(landed, tries), Phase::Landing) if tries == attempt.landings => {
+            vec![after_landing(subtask, attempt, landed)]
+        }
+        (News::Left(snapshot), Phase::Checked(_)) => vec![Fact::Left(snapshot).into()],
+        (News::PutBack(restore), Phase::Checked(_)) => vec![Fact::PutBack(restore).into()],
         (News::CheckStarting { tree, starts }, Phase::Checking)
             if is_current(starts) && !attempt.cancelled =>
         {
             vec![Fact::CheckStarted(tree).into()]
         }
         (News::CheckEnded { stop, verdict }, Phase::Checking) => {
-            vec![Fact::CheckStopped(stop).into(), Change::Checked(verdict)]
+            let is_to_land = verdict.is_completed()
+                && !attempt.cancelled
+                && subtask.has_work_to_land(attempt, subtask.files.work.as_deref());
+            vec![
+                Fact::CheckStopped(stop).into(),
+                if is_to_land { Fact::Queued.into() } else { Change::Checked(verdict) },
+            ]
         }
         (News::Resolved(outcome, reason), _) => {
             vec![Change::Closed(Verdict::new(outcome, ReasonCode::Resolved, reason), None)]
         }
         _ => return Err(Refusal::Outdated),
     })
+}
+
+/// What follows once all of an attempt's processes are proven gone.
+fn after_stop(
+    subtask: &Subtask,
+    attempt: &Attempt,
+    actor: &Actor,
+    proof: StopProof,
+    saved: Option<&Saved>,
+) -> Option<Change> {
+    let verdict = match &attempt.phase {
+        // A cancel that is on record wins, even over a check that has passed.
+        _ if attempt.cancelled && !attempt.has_landed() => {
+            return Some(Change::Closed(Verdict::cancelled(), Some(proof)));
+        }
+        Phase::Reported(verdict) if verdict.is_completed() => {
+            match saved.and_then(|saved| refusal(subtask, attempt, saved)) {
+                Some(refused) => refused,
+                None if subtask.step.job.terms.check.is_some() => {
+                    return Some(Fact::AgentStopped.into());
+                }
+                None if subtask.has_work_to_land(attempt, saved.map(|saved| &saved.work)) => {
+                    return Some(Fact::Queued.into());
+                }
+                None => Verdict::completed("its turn completed"),
+            }
+        }
+        Phase::Reported(verdict) => verdict.clone(),
+        Phase::Checked(verdict) => {
+            return actor.is_coordinator().then(|| Change::Closed(verdict.clone(), Some(proof)));
+        }
+        _ => return None,
+    };
+    let can_close = actor.is_coordinator() && !subtask.needs_tidying(attempt, &verdict);
+    Some(if can_close { Change::Closed(verdict, Some(proof)) } else { Change::Checked(verdict) })
+}
+
+fn noted(attempt: &Attempt, saved: Option<Box<Saved>>) -> Option<Change> {
+    saved.filter(|_| !attempt.is_saved).map(|saved| Fact::Saved(saved.work.into()).into())
 }
 
 fn suffices(attempt: &Attempt, proof: &StopProof) -> Result<(), String> {
@@ -349,6 +421,17 @@ impl Batch {
         }
     }
 
+    /// Counts the slot that a start takes, if it takes one.
+    pub(crate) fn count_slot(&mut self, state: &State, input: &Input) {
+        let is_local = |place: &Place| state.subtasks[*place].step.job.terms.on.is_none();
+        self.slots_taken += usize::from(match input {
+            Input::Start { place, .. } => is_local(place),
+            Input::News { place, news: News::Accepted(_), .. } => !is_local(place),
+            Input::News { news, .. } => matches!(news, News::Resumed),
+            _ => false,
+        });
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.places.len()
     }
@@ -373,6 +456,10 @@ impl From<Refusal> for Error {
             Refusal::Removed(id) => {
                 (Code::UnknownSubtask, format!("subtask {id} is no longer in the plan"))
             }
+            Refusal::OtherTarget => (
+                Code::TaskExists,
+                "no amendment can change whether or where a task lands; choose a new id".to_owned(),
+            ),
             Refusal::Unproven(why) => (Code::ProofInsufficient, why),
         };
         Error::new(code, message)

@@ -32,6 +32,8 @@ pub(crate) enum Due {
     At(Timestamp),
     /// Open its next attempt.
     Start,
+    /// Give its prepared attempt an agent.
+    Staff,
     /// Give its stuck attempt a slot, and so another try.
     Resume,
     /// Take its offer, which was made at this time.
@@ -44,15 +46,25 @@ pub(crate) enum Due {
 /// Work outside the machine. Each is safe to abandon at any point, and to run again.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Action {
+    /// Make its worktree ready, or note what its `writes` hold in place.
+    Prepare,
     /// Find out the real directory of an attempt that is addressed, and not yet accepted.
     Accept,
     /// Launch a background session, or find the one whose launch has begun.
     Launch,
     /// Follow the turn to its end.
     Follow,
-    /// Stop all that the attempt has started, and get the proof.
+    /// Stop all that the attempt has started, get the proof, and save what is in its worktree.
     Stop,
     Check,
+    /// Give its work to the queue, and wait for the outcome.
+    Land,
+    /// Take its work out of the queue, unless it has landed.
+    Unland,
+    /// Put its edits in place back, or note them for its next attempt.
+    Tidy,
+    /// Free the subtask's worktree.
+    Release,
     /// Wait until a node's open turn has had no worker for too long.
     Watch,
     /// Wait until someone has recovered the attempt's session.
@@ -71,10 +83,12 @@ impl Subtask {
             (Some(attempt), None) => attempt,
         };
         let Some((verdict, _)) = attempt.closing() else { return Stage::Open };
-        let is_hopeless = matches!(verdict.code, Some(ReasonCode::Auth | ReasonCode::Quota));
+
         match verdict.outcome {
             Outcome::Completed => Stage::Completed,
-            _ if attempt.cancelled || attempt.doubt.is_some() || is_hopeless => Stage::GivenUp,
+            _ if attempt.cancelled || attempt.doubt.is_some() || verdict.is_hopeless() => {
+                Stage::GivenUp
+            }
             Outcome::Deferred => Stage::ToRun,
             Outcome::Failed if self.failures <= self.step.job.terms.retries => Stage::ToRun,
             _ => Stage::GivenUp,
@@ -91,6 +105,7 @@ impl Subtask {
             (Outcome::Deferred, Some(ReasonCode::CannotStart)) => {
                 doubling(1_000, self.deferred?.1, 20_000)
             }
+            (_, Some(ReasonCode::Conflict)) => return None,
             // A reset that is already past must not make for a tight loop of attempts.
             (Outcome::Deferred, _) => match verdict.resets_at.filter(|reset| *reset > closed) {
                 Some(reset) => return Some(reset),
@@ -104,8 +119,11 @@ impl Subtask {
     /// The agent in whose conversation its next attempt goes on.
     pub(crate) fn continues(&self) -> Option<&Party> {
         let (verdict, _) = self.closing().filter(|_| !self.is_amended)?;
-        let goes_on =
-            verdict.outcome == Outcome::Deferred || verdict.code == Some(ReasonCode::Lost);
+        let goes_on = verdict.outcome == Outcome::Deferred
+            || matches!(
+                verdict.code,
+                Some(ReasonCode::Lost | ReasonCode::Conflict | ReasonCode::LandCheckFailed)
+            );
         self.attempt.as_ref()?.party().filter(|party| goes_on && party.session.is_some())
     }
 }
@@ -123,14 +141,19 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
         (Actor::Operator(only), _)
             if attempt.cancelled && only.is_none_or(|only| only == place) =>
         {
-            let is_assigned = matches!(attempt.phase, Phase::Assigned(_));
-            return Due::Run(if is_assigned { Action::Accept } else { Action::Stop });
+            return match attempt.phase {
+                _ if attempt.has_landed() => Due::Nothing,
+                Phase::Assigned(_) => Due::Run(Action::Accept),
+                Phase::Landing => Due::Run(Action::Unland),
+                _ => Due::Run(Action::Stop),
+            };
         }
         (Actor::Coordinator(_), Some(stuck)) if stuck.epoch < state.epoch => return Due::Resume,
         (Actor::Operator(_), _) | (_, Some(_)) => return Due::Nothing,
         (Actor::Coordinator(own), None) => match (&attempt.terms.machine, &attempt.phase) {
-            (_, Phase::Checked(_)) => Action::Stop,
+            (Some(machine), Phase::Prepared(_)) if machine == own => return Due::Staff,
             (Some(machine), _) if machine == own => next_action(subtask, attempt),
+            (_, Phase::Checked(_)) => Action::Stop,
             (Some(machine), _) => {
                 let message = format!("it runs on machine {machine}; run the plan there");
                 return Due::Run(Action::MarkStuck(Reason::new(ReasonCode::WrongMachine, message)));
@@ -157,15 +180,22 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
     };
     match &attempt.doubt {
         None => Due::Run(action),
-        Some(doubt) if doubt.kind == DoubtKind::Lost && !attempt.cancelled => Due::Nothing,
+        Some(doubt) if doubt.kind == DoubtKind::Lost && !attempt.cancelled => {
+            let is_unsaved = attempt.terms.worktree.is_some() && !attempt.is_saved;
+            if is_unsaved { Due::Once(Action::Stop) } else { Due::Nothing }
+        }
         Some(_) => Due::Once(action),
     }
 }
 
 /// What the attempt's own machine does next.
 fn next_action(subtask: &Subtask, attempt: &Attempt) -> Action {
-    match attempt.phase {
+    match &attempt.phase {
         Phase::Offered | Phase::Assigned(_) => Action::Accept,
+        Phase::Preparing | Phase::Prepared(_) => Action::Prepare,
+        Phase::Landing if attempt.cancelled => Action::Unland,
+        Phase::Landing => Action::Land,
+        Phase::Checked(verdict) if subtask.needs_tidying(attempt, verdict) => Action::Tidy,
         // Only the launch can tell what it has started.
         Phase::Launching => Action::Launch,
         _ if attempt.cancelled => Action::Stop,
@@ -177,6 +207,12 @@ fn next_action(subtask: &Subtask, attempt: &Attempt) -> Action {
 }
 
 fn next_attempt(state: &State, subtask: &Subtask, now: Timestamp) -> Due {
+    // After a person's retry it gets a worktree under a new name, which a late release cannot touch.
+    if subtask.files.worktree.is_some()
+        && (subtask.stage() != Stage::ToRun || subtask.request.is_some())
+    {
+        return Due::Run(Action::Release);
+    }
     if subtask.stage() != Stage::ToRun || subtask.missing > 0 {
         return Due::Nothing;
     }

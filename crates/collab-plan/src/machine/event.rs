@@ -4,11 +4,14 @@ use collab_core::{
     MessageId,
     task::{Claim, Decision, Party, StopProof},
 };
+use collab_git::{Snapshot, Work};
 use harness_session::host::TreeRecord;
 use proc_group::StopReport;
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Amendment, Doubt, Opening, Place, Question, Report, Verdict};
+use super::{
+    Agent, Amendment, Baseline, Doubt, Opening, Place, Question, Report, Verdict, Workspace,
+};
 use crate::Reason;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -55,6 +58,11 @@ pub(crate) enum Change {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fact {
+    Prepared {
+        workspace: Workspace,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        before: Option<Box<Baseline>>,
+    },
     LaunchBegun,
     /// The host refused the launch, and did nothing.
     LaunchRefused,
@@ -62,6 +70,17 @@ pub(crate) enum Fact {
     AgentStopped,
     CheckStarted(TreeRecord),
     CheckStopped(StopReport),
+    Saved(Box<Work>),
+    /// Its work is the queue's to land.
+    Queued,
+    /// The queue has given its work back, for a reason that is not the work's fault.
+    LandingStuck(Reason),
+    /// Its worktree is free for others.
+    Released,
+    /// Its edits stay in place. If it may go on, this is what its `writes` hold now.
+    Left(Option<Box<Snapshot>>),
+    /// Its edits are taken out of the user's checkout, and this command brings them back.
+    PutBack(String),
     Stuck(Reason),
     Unstuck,
 }

@@ -15,13 +15,16 @@ mod due;
 mod event;
 mod queue;
 mod state;
+mod work;
 
 use std::collections::BTreeSet;
 
 use proc_group::MachineId;
 
 pub use self::amend::Amended;
-pub(crate) use self::{agenda::*, amend::*, attempt::*, decide::*, due::*, event::*, state::*};
+pub(crate) use self::{
+    agenda::*, amend::*, attempt::*, decide::*, due::*, event::*, state::*, work::*,
+};
 
 /// A subtask's index in [`State::subtasks`]. An amendment never changes it.
 pub(crate) type Place = usize;

@@ -19,6 +19,9 @@ pub(super) enum Holder {
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
+    /// Those that have just released their claims to try again. Their edits are still in place, so they
+    /// go before any that waited.
+    retrying: BTreeSet<Place>,
     fresh: BTreeSet<Place>,
     lines: BTreeMap<Claim, Line>,
     in_line: HashMap<Place, Claim>,
@@ -33,19 +36,20 @@ struct Line {
 }
 
 impl Queue {
-    pub(super) fn push(&mut self, place: Place) {
+    pub(super) fn push(&mut self, place: Place, is_retry: bool) {
         if !self.in_line.contains_key(&place) {
-            self.fresh.insert(place);
+            if is_retry { &mut self.retrying } else { &mut self.fresh }.insert(place);
         }
     }
 
     pub(super) fn first(&self) -> Option<Place> {
         let woken = self.waiting.get(&None).and_then(|claims| self.lines.get(claims.first()?));
-        woken.map_or(&self.fresh, |line| &line.places).first().copied()
+        self.retrying.first().or(woken.map_or(&self.fresh, |line| &line.places).first()).copied()
     }
 
     pub(super) fn remove(&mut self, place: Place) {
         self.fresh.remove(&place);
+        self.retrying.remove(&place);
         let Some(claim) = self.in_line.remove(&place) else { return };
         if self
             .lines

@@ -1,17 +1,18 @@
 //! The fold of a task's events. It holds facts, and no policy.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use collab_core::task::{AttemptId, Outcome, TaskId};
 use harness_session::Usage;
 use jiff::Timestamp;
 
 use super::{
-    Attempt, Change, CheckTree, DoubtKind, Event, Fact, Phase, Place, Processes, Text, Verdict,
+    Attempt, Change, CheckTree, DoubtKind, Event, Fact, Files, Phase, Place, Processes, Text,
+    Verdict,
 };
 use crate::{
-    Reason,
-    definition::{Definition, Step},
+    Reason, ReasonCode,
+    definition::{Definition, Land, Step},
     graph::Graph,
 };
 
@@ -22,6 +23,9 @@ pub(crate) struct State {
     pub parallel: usize,
     pub subtasks: Vec<Subtask>,
     pub graph: Graph,
+    pub land: Option<Arc<Land>>,
+    /// The subtasks whose latest attempt failed, and whose edits were not all put back.
+    pub left_edits: BTreeSet<Place>,
     /// How many attempts are at work, and how many wait for an answer.
     working: usize,
     asking: usize,
@@ -51,6 +55,7 @@ pub(crate) struct Subtask {
     pub deferred: Option<(Timestamp, u32)>,
     pub started: Option<Timestamp>,
     pub usage: Usage,
+    pub files: Files,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,7 +76,17 @@ impl State {
         let graph = Graph::new(&definition.subtasks).map_err(|flaw| flaw.problem)?;
         let subtasks = definition.subtasks.into_iter().map(Subtask::new).collect();
         let parallel = definition.parallel.get();
-        let mut state = Self { task, epoch: 0, parallel, subtasks, graph, working: 0, asking: 0 };
+        let mut state = Self {
+            task,
+            epoch: 0,
+            parallel,
+            subtasks,
+            graph,
+            land: definition.land,
+            left_edits: BTreeSet::new(),
+            working: 0,
+            asking: 0,
+        };
         state.count_missing();
         Ok(state)
     }
@@ -100,6 +115,12 @@ impl State {
                 let (was_completed, (worked, asked)) = (subtask.is_completed(), subtask.load());
                 subtask.apply(*change, number, at, self.epoch);
                 let (is_completed, (works, asks)) = (subtask.is_completed(), subtask.load());
+                let is_put_back = subtask.files.restore.is_some()
+                    && subtask.files.before.as_ref().is_some_and(|it| it.is_complete);
+                match subtask.has_failed() && !is_put_back {
+                    true => self.left_edits.insert(place),
+                    false => self.left_edits.remove(&place),
+                };
                 self.working = self.working + works - worked;
                 self.asking = self.asking + asks - asked;
                 touched(place);
@@ -153,6 +174,7 @@ impl Subtask {
             deferred: None,
             started: None,
             usage: Usage::default(),
+            files: Files::default(),
         }
     }
 
@@ -177,15 +199,16 @@ impl Subtask {
     /// Its share in the counts of attempts that work and that ask.
     fn load(&self) -> (usize, usize) {
         match self.open().filter(|open| open.doubt.is_none() && self.stuck.is_none()) {
-            None | Some(Attempt { phase: Phase::Offered, .. }) => (0, 0),
+            None | Some(Attempt { phase: Phase::Offered | Phase::Landing, .. }) => (0, 0),
             Some(open) if open.questions.is_empty() => (1, 0),
             Some(_) => (0, 1),
         }
     }
 
     fn apply(&mut self, change: Change, number: u32, at: Timestamp, epoch: u64) {
+        self.files.apply(&change);
         match &change {
-            Change::Noted(Fact::Stuck(reason)) => {
+            Change::Noted(Fact::Stuck(reason) | Fact::LandingStuck(reason)) => {
                 self.stuck = Some(Stuck { reason: reason.clone(), epoch });
             }
             Change::Noted(Fact::Unstuck) => (self.stuck, self.deferred) = (None, None),
@@ -202,11 +225,14 @@ impl Subtask {
                 }
                 (self.request, self.is_amended) = (None, false);
                 self.started.get_or_insert(at);
+                self.files.worktree = terms.worktree;
+                let unaddressed =
+                    if terms.machine.is_some() { Phase::Preparing } else { Phase::Offered };
                 self.attempt = Some(Box::new(Attempt {
                     number,
                     opened: at,
                     terms: terms.clone(),
-                    phase: to.clone().map_or(Phase::Offered, Phase::Assigned),
+                    phase: to.clone().map_or(unaddressed, Phase::Assigned),
                     agent: None,
                     report: None,
                     processes: Processes::default(),
@@ -216,12 +242,19 @@ impl Subtask {
                     doubt: None,
                     was_unknown: false,
                     was_silent: false,
+                    is_saved: false,
+                    is_tidy: false,
+                    landings: 0,
                 }));
             }
             Change::Closed(verdict, _) => {
                 let (since, count) = self.deferred.take().unwrap_or((at, 0));
                 (self.stuck, self.was_cut_short) = (None, verdict.outcome != Outcome::Failed);
-                if verdict.outcome == Outcome::Deferred {
+                if verdict.outcome == Outcome::Deferred
+                    && verdict.code == Some(ReasonCode::Conflict)
+                {
+                    (self.was_cut_short, self.last_failure) = (false, None);
+                } else if verdict.outcome == Outcome::Deferred {
                     self.deferred = Some((since, count.saturating_add(1)));
                 } else if verdict.outcome == Outcome::Failed {
                     self.failures = self.failures.saturating_add(1);
@@ -286,7 +319,14 @@ impl Attempt {
             Change::Noted(Fact::CheckStopped(report)) => {
                 self.processes.check = Some(CheckTree::Stopped(report));
             }
-            Change::Noted(Fact::Stuck(_) | Fact::Unstuck)
+            Change::Noted(Fact::Prepared { workspace, .. }) => {
+                self.phase = Phase::Prepared(workspace)
+            }
+            Change::Noted(Fact::Saved(_)) => self.is_saved = true,
+            Change::Noted(Fact::Queued) => self.advance(Phase::Landing),
+            Change::Noted(Fact::LandingStuck(_)) => self.landings += 1,
+            Change::Noted(Fact::Left(_) | Fact::PutBack(_)) => self.is_tidy = true,
+            Change::Noted(Fact::Stuck(_) | Fact::Unstuck | Fact::Released)
             | Change::Opened { .. }
             | Change::Retried
             | Change::CalledOff => {}

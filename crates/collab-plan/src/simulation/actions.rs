@@ -8,11 +8,15 @@ use harness_session::host::TreeRecord;
 use proc_group::StopReport;
 use serde_json::json;
 
-use super::world::{Check, Key, Turn, World};
+use super::{
+    repository::{snapshot, work},
+    world::{Check, Key, Turn, World},
+};
 use crate::{
     Reason, ReasonCode,
     machine::{
-        Action, Attempt, CheckTree, Doubt, DoubtKind, News, Phase, Question, Subtask, Verdict,
+        Action, Attempt, Baseline, CheckTree, Doubt, DoubtKind, News, Phase, Question, Saved,
+        Subtask, Verdict, Workspace,
     },
 };
 
@@ -22,6 +26,7 @@ pub(super) struct Running {
     pub key: Key,
     attempt: Option<Attempt>,
     is_background: bool,
+    is_last: bool,
     /// Whether it runs on the attempt's own machine.
     is_near: bool,
     step: u32,
@@ -48,11 +53,13 @@ impl Running {
     pub(super) fn new(action: Action, key: Key, subtask: &Subtask, is_near: bool) -> Self {
         let (attempt, is_background) =
             (subtask.attempt.as_deref().cloned(), subtask.step.job.terms.background);
+        let is_last = matches!(subtask.open(), Some(Attempt { phase: Phase::Checked(verdict), .. }) if subtask.is_final_failure(verdict));
         Self {
             action,
             key,
             attempt,
             is_background,
+            is_last,
             is_near,
             step: 0,
             relayed: 0,
@@ -77,7 +84,39 @@ impl Running {
             Action::Stop if world.fault(12) => Move::Fail,
             Action::Stop => {
                 let proof = self.stop(world);
-                self.last(News::Stopped { proof, starts })
+                let saved = self.save(world, &proof);
+                self.last(News::Stopped { proof, starts, saved })
+            }
+            Action::Prepare | Action::Land | Action::Unland if world.fault(10) => Move::Fail,
+            Action::Prepare => {
+                world.repository.worktrees.extend(self.worktree().map(|name| (self.key.0, name)));
+                let before = self
+                    .worktree()
+                    .is_none()
+                    .then(|| Box::new(Baseline { snapshot: snapshot(), is_complete: true }));
+                self.last(News::Prepared(
+                    Workspace { directory: "/".into(), conflicts: Vec::new() },
+                    before,
+                ))
+            }
+            Action::Land if self.step == 1 => {
+                world.repository.queue.entry(self.change()).or_default();
+                Move::Worked
+            }
+            Action::Land => {
+                self.last(News::Landed(world.drive_queue(self.change()), self.change().1))
+            }
+            Action::Unland => self.last(News::Landed(world.unland(self.change()), self.change().1)),
+            Action::Tidy if !self.is_last => self.last(News::Left(Some(snapshot().into()))),
+            Action::Tidy if self.step == 1 => Move::Tell(News::Saved(work(&["file"]).into())),
+            Action::Tidy => {
+                world.met.insert("put back");
+                self.last(News::PutBack("git apply".to_owned()))
+            }
+            Action::Release => {
+                world.check_unused(self.key.0, self.worktree());
+                world.repository.worktrees.remove(&(self.key.0, self.worktree().unwrap()));
+                self.last(News::Released)
             }
             Action::Abandon => {
                 self.stop(world);
@@ -88,6 +127,18 @@ impl Running {
             Action::AwaitRecovery => Move::End,
             Action::Accept => unreachable!("only format 1 leaves an attempt addressed and no more"),
         }
+    }
+
+    fn worktree(&self) -> Option<u32> {
+        self.attempt.as_ref()?.terms.worktree
+    }
+
+    pub(super) fn change(&self) -> (Key, u32) {
+        (self.key, self.attempt.as_ref().unwrap().landings)
+    }
+
+    pub(super) fn save(&self, world: &mut World, proof: &StopProof) -> Option<Box<Saved>> {
+        (proof.stopped() && self.worktree().is_some()).then(|| world.save(self.key).into())
     }
 
     fn last(&mut self, news: News) -> Move {

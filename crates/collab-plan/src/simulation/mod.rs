@@ -7,13 +7,19 @@ mod actions;
 mod plans;
 mod process;
 mod promises;
+mod repository;
 mod schedule;
 mod world;
 
 use std::{collections::BTreeMap, env, ops::Range, panic::catch_unwind};
 
 /// What the schedules must have met, or they prove little.
-const MUST_OCCUR: [&str; 16] = [
+const MUST_OCCUR: [&str; 21] = [
+    "cancel of landed work",
+    "conflict",
+    "landed",
+    "landing stuck",
+    "put back",
     "amended",
     "cancel reported",
     "cancel of a passed check",

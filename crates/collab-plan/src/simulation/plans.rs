@@ -3,21 +3,24 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use collab_core::task::{Access, Claim};
+use collab_git::Settings;
 use fastrand::Rng;
 
 use crate::{
     Options, Span,
-    definition::{AfterLoss, Definition, Job, Step, Terms},
+    definition::{AfterLoss, Definition, Job, Land, Step, Terms},
 };
 
 pub(super) const LABEL: &str = "gpu";
 pub(super) const LOCKS: [&str; 3] = ["a", "b", "c"];
 
 pub(super) fn plan(random: &mut Rng) -> Definition {
+    let land = (random.usize(..5) < 2)
+        .then(|| Arc::new(Land { checkout: "/".into(), settings: Settings::new("check") }));
     let mut plan =
-        Definition { parallel: random.usize(1..4).try_into().unwrap(), subtasks: Vec::new() };
+        Definition { parallel: random.usize(1..4).try_into().unwrap(), subtasks: Vec::new(), land };
     for number in 0..random.usize(1..7) {
-        plan.subtasks.push(step(random, format!("s{number}"), &plan.subtasks));
+        plan.subtasks.push(step(random, format!("s{number}"), &plan.subtasks, plan.land.is_some()));
     }
     plan
 }
@@ -30,20 +33,24 @@ pub(super) fn amended(random: &mut Rng, plan: &Definition) -> Definition {
         0 => plan.parallel = random.usize(1..4).try_into().unwrap(),
         1 if !is_needed && plan.subtasks.len() > 1 => drop(plan.subtasks.remove(place)),
         2 if plan.subtasks.iter().all(|step| step.id.as_str() != new) => {
-            plan.subtasks.push(step(random, new, &plan.subtasks))
+            plan.subtasks.push(step(random, new, &plan.subtasks, plan.land.is_some()))
         }
-        _ => plan.subtasks[place] = step(random, id.to_string(), &plan.subtasks[..place]),
+        _ => {
+            plan.subtasks[place] =
+                step(random, id.to_string(), &plan.subtasks[..place], plan.land.is_some())
+        }
     }
     plan
 }
 
-fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>]) -> Arc<Step> {
+fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Arc<Step> {
     let on = match random.usize(..6) {
+        _ if lands => None,
         0 => Some(BTreeSet::new()),
         1 => Some(BTreeSet::from([LABEL.to_owned()])),
         _ => None,
     };
-    let background = on.is_none() && random.usize(..6) == 0;
+    let background = !lands && on.is_none() && random.usize(..6) == 0;
     let terms = Terms {
         after: earlier
             .iter()
@@ -53,6 +60,7 @@ fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>]) -> Arc<Step> {
         locks: LOCKS.into_iter().filter(|_| random.usize(..4) == 0).map(str::to_owned).collect(),
         check: random.bool().then(|| "check".to_owned()),
         retries: random.u32(..3),
+        writes: random.bool().then(|| vec!["/file".into()]),
         rate_limit_patience: random.bool().then_some(Span(Duration::from_secs(90))),
         lost: if !background && random.bool() { AfterLoss::Continue } else { AfterLoss::Wait },
         background,

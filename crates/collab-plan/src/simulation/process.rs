@@ -16,11 +16,8 @@ use super::{
     plans,
     world::World,
 };
-use crate::{
-    Reason, ReasonCode,
-    machine::{
-        Actor, Agenda, Agent, Batch, Due, Event, Input, News, Order, Place, Refusal, State, decide,
-    },
+use crate::machine::{
+    Actor, Agenda, Agent, Batch, Due, Event, Input, News, Order, Place, Refusal, State, decide,
 };
 
 pub(super) struct Process {
@@ -155,11 +152,10 @@ impl Process {
             let input = match due {
                 Due::Resume => news(News::Resumed),
                 _ if world.fault(10) => {
-                    let (reason, may_pass) =
-                        (Reason::new(ReasonCode::CannotStart, "no host"), world.random.bool());
-                    self.agenda.failed(place, reason, may_pass, world.now);
+                    self.agenda.failed(place, "no host", world.random.bool(), world.now);
                     continue;
                 }
+                Due::Staff => news(News::Accepted(agent(subtask.step.id.as_str()))),
                 Due::Take(_) => news(News::Accepted(agent(&self.party.agent))),
                 _ => {
                     claims = plans::claims(&subtask.step);
@@ -175,19 +171,16 @@ impl Process {
                         world.met.insert("parked");
                         continue;
                     }
-                    let agent = subtask
-                        .step
-                        .job
-                        .terms
-                        .on
-                        .is_none()
-                        .then(|| agent(subtask.step.id.as_str()));
+                    let terms = &subtask.step.job.terms;
+                    let is_ready =
+                        terms.on.is_none() && self.state.land.is_none() && terms.writes.is_none();
+                    let agent = is_ready.then(|| agent(subtask.step.id.as_str()));
                     Input::Start { place, claims: claims.clone(), agent }
                 }
             };
             let id = self.state.attempt_id(place, subtask.number() + 1);
             claimed.extend(claims.into_iter().map(|claim| (claim, id.clone())));
-            batch.slots_taken += usize::from(!matches!(input, Input::Start { agent: None, .. }));
+            batch.count_slot(&self.state, &input);
             prepared.events.extend(decide(&self.state, &self.agenda.actor, input).unwrap());
         }
         self.prepared =
@@ -244,12 +237,7 @@ impl Process {
 
     fn fail(&mut self, world: &mut World, place: Place) {
         self.drop_action(world, place);
-        self.agenda.failed(
-            place,
-            Reason::new(ReasonCode::CannotStart, "no worker"),
-            true,
-            world.now,
-        );
+        self.agenda.failed(place, "no worker", true, world.now);
     }
 
     /// A check ends with its action, though not with a process that is killed.

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use collab_core::task::{Claim, Outcome};
 
+use collab_git::Outcome as Landed;
+
 use super::world::{Key, Turn, World};
 use crate::{
     ReasonCode,
@@ -13,6 +15,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub(super) struct Promises {
     claims: BTreeMap<Key, Vec<Claim>>,
+    worktrees: BTreeMap<Key, Option<u32>>,
     prompted: BTreeSet<Key>,
     completed: BTreeSet<Place>,
     cancel_requested: BTreeSet<Key>,
@@ -29,10 +32,18 @@ pub(super) struct Promises {
 impl World {
     /// Called before any of a transaction's events is applied.
     pub(super) fn check_slots(&self, events: &[Event]) {
-        let begins = |event: &&Event| matches!(event, Event::Subtask { change, .. } if matches!(**change, Change::Accepted(_)));
+        let begins = |event: &&Event| {
+            matches!(event, Event::Subtask { change, .. } if match &**change {
+                Change::Opened { terms, .. } => terms.machine.is_some(),
+                Change::Accepted(agent) => agent.party.agent.starts_with("node"),
+                _ => false,
+            })
+        };
         let is_live = |subtask: &&Subtask| {
             subtask.stuck.is_none()
-                && subtask.open().is_some_and(|open| open.agent.is_some() && open.doubt.is_none())
+                && subtask.open().is_some_and(|open| {
+                    !matches!(open.phase, Phase::Offered | Phase::Landing) && open.doubt.is_none()
+                })
         };
         let live = self.state.subtasks.iter().filter(is_live);
         let asking =
@@ -64,7 +75,9 @@ impl World {
                     failures <= subtask.step.job.terms.retries,
                     "it has more attempts than retries"
                 );
+                assert!(!self.repository.landed.contains(place), "landed work runs again");
                 books.claims.insert(key, claims.clone());
+                books.worktrees.insert(key, terms.worktree);
                 terms.continues.as_ref().map(|_| "continued")
             }
             Change::Accepted(_) => subtask.step.job.terms.on.as_ref().map(|_| "taken"),
@@ -77,13 +90,18 @@ impl World {
                 books.completed.extend(verdict.is_completed().then_some(*place));
                 *books.failures.entry(*place).or_default() +=
                     u32::from(verdict.outcome == Outcome::Failed);
+                assert!(
+                    verdict.is_completed() || !self.repository.landed.contains(place),
+                    "landed work does not count"
+                );
                 if verdict.code == Some(ReasonCode::Resolved) {
                     books.resolved.insert(key);
                     Some("resolved")
                 } else {
                     assert!(!is_at_work, "claims are released under a live process");
                     let is_overridden = books.cancel_requested.contains(&key)
-                        && verdict.outcome != Outcome::Cancelled;
+                        && verdict.outcome != Outcome::Cancelled
+                        && !self.repository.landed.contains(place);
                     assert!(!is_overridden, "a cancel that is on record was overridden");
                     let has_ended = matches!(self.turns.get(&key), Some(Turn::Ended(end)) if end.is_completed());
                     let has_passed =
@@ -92,7 +110,34 @@ impl World {
                         !verdict.is_completed() || has_ended && has_passed,
                         "unchecked work is accepted"
                     );
-                    (verdict.code == Some(ReasonCode::RateLimit)).then_some("rate limit")
+                    if self.state.land.is_some() && subtask.open().unwrap().agent.is_some() {
+                        let saved = self
+                            .repository
+                            .saved
+                            .get(&key)
+                            .expect("an attempt is closed with its work unsaved");
+                        let is_in = |(change, outcome): (&(Key, u32), &Option<Landed>)| {
+                            change.0 == key
+                                && matches!(
+                                    outcome,
+                                    Some(Landed::Landed { .. } | Landed::Unchanged)
+                                )
+                        };
+                        let is_on_target = saved.work.changed.is_empty()
+                            || self.repository.queue.iter().any(is_in);
+                        assert!(
+                            !verdict.is_completed() || is_on_target,
+                            "work completes that has not landed"
+                        );
+                    }
+                    match verdict.code {
+                        _ if verdict.is_completed() && books.cancel_requested.contains(&key) => {
+                            Some("cancel of landed work")
+                        }
+                        Some(ReasonCode::RateLimit) => Some("rate limit"),
+                        Some(ReasonCode::Conflict) => Some("conflict"),
+                        _ => None,
+                    }
                 }
             }
             Change::Retried => {
@@ -102,10 +147,40 @@ impl World {
                 None
             }
             Change::Doubted(_) => Some("unknown"),
+            Change::Noted(Fact::LandingStuck(_)) => Some("landing stuck"),
             Change::Noted(Fact::Stuck(_)) => Some("stuck"),
             _ => None,
         };
         self.met.extend(met);
+    }
+
+    /// Called before the target moves to an attempt's work.
+    pub(super) fn check_landing(&mut self, key: Key) {
+        let (books, subtask) = (&self.promises, &self.state.subtasks[key.0]);
+        assert!(
+            subtask.open().is_some_and(|open| open.number == key.1),
+            "the work of a closed attempt lands"
+        );
+        assert!(!books.cancelled.contains(&key.0), "cancelled work lands");
+        assert!(
+            subtask.step.job.terms.check.is_none() || books.passed.contains(&key),
+            "unchecked work lands"
+        );
+        assert!(
+            self.repository.saved[&key].outside.is_empty(),
+            "work lands that left its `writes`"
+        );
+        assert!(self.repository.landed.insert(key.0), "work lands twice");
+        self.met.insert("landed");
+    }
+
+    /// Called before a worktree is freed.
+    pub(super) fn check_unused(&self, place: Place, worktree: Option<u32>) {
+        let uses_it =
+            |key: Key| key.0 == place && self.promises.worktrees.get(&key) == Some(&worktree);
+        let is_used =
+            self.at_work().any(|key| uses_it(key) && !self.promises.resolved.contains(&key));
+        assert!(!is_used, "files are taken from under a live process");
     }
 
     /// Called before an agent gets its prompt.

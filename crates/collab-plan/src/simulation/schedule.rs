@@ -39,6 +39,11 @@ pub(super) fn run(seed: u64, is_traced: bool) -> BTreeSet<&'static str> {
     schedule.world.met
 }
 
+/// Whether a cancel came too late for it.
+fn has_won(subtask: &Subtask) -> bool {
+    subtask.is_completed() || subtask.open().is_some_and(|open| open.has_landed())
+}
+
 impl Schedule {
     /// Starts a coordinator or a node. One that still runs under that lease is fenced.
     fn start(&mut self, lease: usize) {
@@ -82,7 +87,8 @@ impl Schedule {
             (30..40, _) => self.person(),
             (40..43, _) => self.world.move_other_task(),
             (43..55, _) => self.world.now += Duration::from_secs(self.world.random.u64(..40)),
-            (55..90, _) => _ = self.world.move_agent(),
+            (55..58, _) => self.world.move_queue(),
+            (58..90, _) => _ = self.world.move_agent(),
             _ => match self.members.get_mut(chosen) {
                 Some(member) if member.frozen > 0 => member.frozen -= 1,
                 Some(member) if kind % 5 < 3 => _ = member.process.drive(&mut self.world),
@@ -99,9 +105,8 @@ impl Schedule {
             let is_done =
                 !matches!(process.agenda.actor, Actor::Node { .. }) && process.is_idle(world);
             for (places, since) in cancels.iter().filter(|_| is_done) {
-                for &place in places
-                    .iter()
-                    .filter(|&&place| process.state.subtasks[place].stage() != Stage::Completed)
+                for &place in
+                    places.iter().filter(|&&place| !has_won(&process.state.subtasks[place]))
                 {
                     world.report_cancel(place, *since);
                 }
@@ -125,18 +130,19 @@ impl Schedule {
             (5, _) => self.cancel(None),
             (6..11, Some(attempt)) if attempt.doubt.is_some() => {
                 let is_near = subtask.step.job.terms.on.is_none();
-                let proof = Running::new(Action::Stop, (place, attempt.number), &subtask, is_near)
-                    .stop(&mut self.world);
+                let stop = Running::new(Action::Stop, (place, attempt.number), &subtask, is_near);
+                let proof = stop.stop(&mut self.world);
+                let saved = stop.save(&mut self.world, &proof);
                 // The stop takes time.
                 (0..self.world.random.usize(..10)).for_each(|_| self.step());
-                self.submit(news(News::GivenUp { proof, starts: attempt.processes.starts }))
+                self.submit(news(News::GivenUp { proof, starts: attempt.processes.starts, saved }))
             }
             (6..11, _) => self.submit(Input::Retry(place)),
             (11, _) => self.submit(Input::RetryAll),
             (12, _) => {
                 let outcome = [Outcome::Completed, Outcome::Failed, Outcome::Cancelled]
                     [self.world.random.usize(..3)];
-                self.submit(news(News::Resolved(outcome, "trust me".to_owned())))
+                self.resolve(place, outcome)
             }
             _ => {
                 self.plan = plans::amended(&mut self.world.random, &self.plan);
@@ -146,6 +152,20 @@ impl Schedule {
                 Ok(())
             }
         };
+    }
+
+    fn resolve(&mut self, place: Place, mut outcome: Outcome) -> Result<(), Refusal> {
+        let subtask = &self.world.state.subtasks[place];
+        let (number, tries) = (subtask.number(), subtask.open().ok_or(Refusal::Outdated)?.landings);
+        if matches!(self.world.unland(((place, number), tries)), collab_git::Outcome::Landed { .. })
+        {
+            outcome = Outcome::Completed;
+        }
+        self.submit(Input::News {
+            place,
+            number,
+            news: News::Resolved(outcome, "trust me".to_owned()),
+        })
     }
 
     fn cancel(&mut self, only: Option<Place>) -> Result<(), Refusal> {
@@ -182,6 +202,10 @@ impl Schedule {
                 .iter()
                 .all(|it| it.is_completed() || it.declared.is_none() && it.open().is_none())
             {
+                assert!(
+                    state.subtasks.iter().all(|it| it.files.worktree.is_none()),
+                    "a worktree stays held"
+                );
                 return;
             }
             for (place, subtask) in state.subtasks.iter().enumerate() {
@@ -202,8 +226,7 @@ impl Schedule {
                             "a run ends with {} open",
                             subtask.step.id
                         );
-                        let news = News::Resolved(Outcome::Cancelled, "it is gone".to_owned());
-                        self.submit(Input::News { place, number: attempt.number, news }).unwrap();
+                        self.resolve(place, Outcome::Cancelled).unwrap();
                     }
                     (Stage::ToRun, _) => {
                         let was_held = state

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{plans, promises::Promises};
+use super::{plans, promises::Promises, repository::Repository};
 use crate::{
     ReasonCode,
     definition::Definition,
@@ -40,6 +40,7 @@ pub(super) struct World {
     pub turns: BTreeMap<Key, Turn>,
     pub checks: Vec<Check>,
     pub promises: Promises,
+    pub repository: Repository,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -79,6 +80,7 @@ impl World {
             turns: BTreeMap::new(),
             checks: Vec::new(),
             promises: Promises::default(),
+            repository: Repository::default(),
         };
         (world, plan)
     }

@@ -30,6 +30,8 @@ pub struct TaskStatus {
     pub owner_epoch: u64,
     /// The process that coordinates it now, on its machine.
     pub coordinator_pid: Option<u32>,
+    /// The branch that its work lands on, under `[land]`.
+    pub branch: Option<String>,
     /// What the task as a whole waits for, such as a coordinator.
     pub reason: Option<Reason>,
     /// What all its attempts have used.
@@ -75,6 +77,15 @@ pub struct SubtaskStatus {
     /// That report as data, if the subtask has a schema.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Value>,
+    /// The paths that its saved work changes. Of a very large change, only the first 64 KiB.
+    pub changed: Vec<String>,
+    /// The git ref that keeps its work.
+    pub work: Option<String>,
+    /// The commit that landed.
+    pub commit: Option<String>,
+    /// The command that brings its work back, if that was taken out of the user's checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<String>,
     /// What the agent tried in that attempt, and was not allowed to do.
     pub denied: Vec<Denial>,
     /// What all its attempts have used.

@@ -108,6 +108,7 @@ pub(crate) async fn read(
         state: overall,
         owner_epoch: state.epoch,
         coordinator_pid,
+        branch: state.land.as_ref().map(|land| land.settings.branch(state.task.as_str())),
         reason: (!has_ended && !has_coordinator).then(unattended),
         usage,
         started: subtasks.iter().filter_map(|row| row.started).min(),
@@ -153,7 +154,17 @@ impl Reading<'_> {
             }
             _ => Some(self.ready(subtask).await?),
         };
-        row.note = row.reason.as_ref().map(|reason| reason.message.clone());
+        let is_unchanged = state.land.is_some() && subtask.is_completed() && row.commit.is_none();
+        let nothing_landed = match () {
+            () if subtask.step.job.terms.only_reads() => "it only reads, and lands nothing",
+            () if row.changed.is_empty() => "it changed nothing",
+            () => "it added nothing to the target",
+        };
+        row.note = row
+            .reason
+            .as_ref()
+            .map(|reason| reason.message.clone())
+            .or(is_unchanged.then(|| nothing_landed.to_owned()));
         Ok(row)
     }
 
@@ -226,6 +237,9 @@ impl Reading<'_> {
         if attempt.cancelled {
             return Ok(Some(Reason::new(ReasonCode::Cancelled, "is being cancelled")));
         }
+        if attempt.phase == Phase::Landing {
+            return Ok(Some(Reason::new(ReasonCode::Landing, "waits to land")));
+        }
         if let Some(labels) =
             state.subtasks[place].step.job.terms.on.as_ref().filter(|_| reason.is_none())
         {
@@ -256,7 +270,7 @@ impl Reading<'_> {
         }
         self.claims_explained += 1;
         if self.claims_explained <= CLAIMS_EXPLAINED
-            && let Ok(claims) = subtask.step.job.terms.claims().await
+            && let Ok(claims) = subtask.step.job.terms.claims(self.journal.state.land.is_some()).await
             && let Some(holder) = task.board().conflict(&claims).await?
             // It may have been assigned since the record was read.
             && (&holder.task, &holder.subtask) != (task.id(), &subtask.step.id)
@@ -283,7 +297,7 @@ impl Reading<'_> {
 }
 
 fn outline(subtask: &Subtask) -> SubtaskStatus {
-    let attempt = subtask.attempt.as_deref();
+    let (attempt, work) = (subtask.attempt.as_deref(), subtask.files.work.as_ref());
     let state = match (attempt, attempt.map(|attempt| &attempt.phase)) {
         _ if subtask.stuck.is_some() => SubtaskState::Stuck,
         _ if matches!(subtask.request, Some(Request::CallOff(_))) => SubtaskState::Cancelled,
@@ -295,7 +309,9 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
         (Some(open), _) if open.doubt.is_some() => SubtaskState::Unknown,
         (Some(open), _) if !open.questions.is_empty() => SubtaskState::NeedsInput,
         (_, Some(Phase::Offered | Phase::Assigned(_))) => SubtaskState::Assigned,
-        (_, Some(Phase::Starting | Phase::Launching)) => SubtaskState::Accepted,
+        (_, Some(Phase::Preparing | Phase::Prepared(_) | Phase::Starting | Phase::Launching)) => {
+            SubtaskState::Accepted
+        }
         (_, Some(_)) => SubtaskState::Running,
         (_, None) => SubtaskState::Pending,
     };
@@ -317,6 +333,13 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
         reason: None,
         text: None,
         output: None,
+        changed: work.map(|work| work.changed.clone()).unwrap_or_default(),
+        work: work.map(|work| work.reference.clone()),
+        commit: attempt.and_then(|attempt| match &attempt.phase {
+            Phase::Checked(verdict) | Phase::Closed { verdict, .. } => verdict.commit.clone(),
+            _ => None,
+        }),
+        restore: subtask.files.restore.clone(),
         denied: Vec::new(),
         usage: subtask.usage,
         started: subtask.started,

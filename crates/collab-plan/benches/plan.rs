@@ -13,13 +13,12 @@ use std::{
 };
 
 use async_trait::async_trait;
+use collab_core::{Error, SessionId, store::Commit};
+use collab_plan::{Hosts, Node, Plan, PlanRunner, TaskState};
+use collab_store::Sqlite;
 use collab_testkit::FakeHost;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use harness_collab::{
-    Error, Launcher, Session, SessionId, Sqlite, Worker,
-    plan::{Hosts, Node, Plan, PlanRunner, TaskState},
-    store::Commit,
-};
+use harness_session::{Launcher, Session, Worker};
 use nix::{
     sys::resource::{UsageWho, getrusage},
     time::ClockId,
@@ -137,7 +136,7 @@ async fn run(kind: &str, size: usize, parallel: usize) -> Result {
             ),
         )?;
         let plan = Plan::load(file, &hosts).await?;
-        let runner = PlanRunner::with_hosts(store, workers, hosts);
+        let runner = PlanRunner::new(store, workers, hosts);
         if kind == "on a node" {
             let node = Node::new(runner.clone(), parallel.try_into()?);
             tokio::spawn(async move { node.serve(drop).await });

@@ -1,0 +1,170 @@
+//! A task's way to its repository, and what a person can do with its worktrees and saved work.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use collab_core::{
+    Code, Error,
+    task::{SubtaskId, TaskId},
+};
+use collab_git::{Landing, Repository};
+use directories::ProjectDirs;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::sync::OnceCell;
+
+use crate::{PlanRunner, definition::Land, machine::State, status};
+
+/// A task's [`Landing`], opened when it is first needed. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SharedLanding(Arc<Mutex<Option<Arc<Opened>>>>);
+
+#[derive(Debug)]
+struct Opened {
+    land: Arc<Land>,
+    landing: OnceCell<Landing>,
+}
+
+impl SharedLanding {
+    fn current(&self) -> MutexGuard<'_, Option<Arc<Opened>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes on the task's `[land]`. After an amendment, nothing more lands under the old check.
+    pub(crate) async fn follow(&self, state: &State) {
+        if self.current().as_ref().map(|opened| &opened.land) != state.land.as_ref() {
+            self.close().await;
+            *self.current() =
+                state.land.clone().map(|land| Arc::new(Opened { land, landing: OnceCell::new() }));
+        }
+    }
+
+    pub(crate) async fn get(&self, plans: &PlanRunner, task: &TaskId) -> Result<Landing, Error> {
+        let closed = || Error::new(Code::Io, "the task's landing is closed");
+        let opened = self.current().clone().ok_or_else(closed)?;
+        let landing =
+            opened.landing.get_or_try_init(|| plans.open_landing(task, &opened.land)).await?;
+        self.is_current(&opened).then(|| landing.clone()).ok_or_else(closed)
+    }
+
+    fn is_current(&self, opened: &Arc<Opened>) -> bool {
+        self.current().as_ref().is_some_and(|current| Arc::ptr_eq(current, opened))
+    }
+
+    /// Waits for a move of the target that is under way.
+    pub(crate) async fn close(&self) {
+        let opened = self.current().take();
+        if let Some(landing) = opened.as_ref().and_then(|opened| opened.landing.get()) {
+            landing.close().await;
+        }
+    }
+}
+
+/// A subtask's saved work.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The subtask.
+    pub subtask: SubtaskId,
+    /// Its work as a patch.
+    pub patch: Vec<u8>,
+}
+
+/// A worktree that no open task needs.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Collected {
+    /// Its folder.
+    pub path: PathBuf,
+    /// Whether it is gone now.
+    pub removed: bool,
+    /// Why it had to stay, such as for the only copy of some work.
+    pub kept: Option<Error>,
+}
+
+impl PlanRunner {
+    /// Keeps worktrees under this folder. The default is `collab` in the user's data folder.
+    #[must_use]
+    pub fn worktrees_in(self, folder: impl Into<PathBuf>) -> Self {
+        Self { home: Some(folder.into()), ..self }
+    }
+
+    /// Makes every refusal that does not depend on any work.
+    pub(crate) async fn open_landing(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
+        let default = || Some(ProjectDirs::from("", "", "collab")?.data_local_dir().to_owned());
+        let homeless =
+            || Error::new(Code::InvalidArgument, "there is no home folder to keep worktrees in");
+        let (home, repository) = (
+            self.home.clone().or_else(default).ok_or_else(homeless)?,
+            Repository::open(&land.checkout).await?,
+        );
+        let builder =
+            Landing::builder(Arc::clone(&self.store), &repository, home, land.settings.clone());
+        builder.lease_time(self.lease_time).open(task.as_str()).await
+    }
+
+    /// The saved work of one subtask or of all, landed or not.
+    pub async fn diff(&self, task: &TaskId, only: Option<&SubtaskId>) -> Result<Vec<Diff>, Error> {
+        let (state, places) = match only {
+            Some(id) => self
+                .find(task, id)
+                .await
+                .map(|(journal, place)| (journal.state, place..place + 1))?,
+            None => self
+                .journal(task)
+                .await
+                .map(|journal| (journal.state.places(), journal.state))
+                .map(|(all, state)| (state, all))?,
+        };
+        let mut diffs = Vec::new();
+        for subtask in &state.subtasks[places] {
+            let Some(work) = &subtask.files.work else { continue };
+            let folder =
+                state.land.as_ref().map_or(&subtask.step.job.terms.cwd, |land| &land.checkout);
+            let patch = Repository::open(folder).await?.diff(work).await?;
+            diffs.push(Diff { subtask: subtask.step.id.clone(), patch });
+        }
+        Ok(diffs)
+    }
+
+    /// Lists the worktrees of this machine that no open task needs and, if `removes`, removes them.
+    /// Files that no ref holds yet are saved first.
+    pub async fn collect_worktrees(&self, removes: bool) -> Result<Vec<Collected>, Error> {
+        let (mut is_open, mut collected) = (HashMap::new(), Vec::new());
+        for worktree in collab_git::worktrees(&self.store).await? {
+            if let Some(task) =
+                worktree.holder.as_ref().and_then(|holder| holder.owner.parse::<TaskId>().ok())
+            {
+                let is_needed = match is_open.get(&task) {
+                    Some(&known) => known,
+                    None => self.is_open(&task).await?,
+                };
+                is_open.insert(task, is_needed);
+                if is_needed {
+                    continue;
+                }
+            }
+            let kept = if removes { worktree.remove(&self.store).await.err() } else { None };
+            collected.push(Collected {
+                path: worktree.path,
+                removed: removes && kept.is_none(),
+                kept,
+            });
+        }
+        Ok(collected)
+    }
+
+    async fn is_open(&self, task: &TaskId) -> Result<bool, Error> {
+        match self.journal(task).await {
+            Ok(journal) => {
+                Ok(!status::has_ended(&journal.state) || self.coordinator(task).await?.is_some())
+            }
+            Err(error) if crate::is_outage(&error) => Err(error),
+            // Whoever owns it may need it, unless that is a task which was removed.
+            Err(error) => Ok(error.code() != Code::Removed),
+        }
+    }
+}
