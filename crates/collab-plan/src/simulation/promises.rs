@@ -71,8 +71,11 @@ impl World {
                 assert!(!books.completed.contains(place), "completed work runs again");
                 assert!(!books.cancelled.contains(place), "an attempt follows a cancel");
                 let failures = books.failures.get(place).copied().unwrap_or(0);
+                // What follows a deferred attempt uses no retry, even if an amendment has left none.
+                let is_free =
+                    subtask.closing().is_some_and(|(end, _)| end.outcome == Outcome::Deferred);
                 assert!(
-                    failures <= subtask.step.job.terms.retries,
+                    is_free || failures <= subtask.step.job.terms.retries,
                     "it has more attempts than retries"
                 );
                 assert!(!self.repository.landed.contains(place), "landed work runs again");
