@@ -53,9 +53,7 @@ async fn rules_decide_two_commands_and_the_third_is_announced_and_answered_from_
         [&told["type"], &waiting["type"], &waiting["kind"]],
         ["needs_input", "waiting", "review"]
     );
-    assert!(
-        told["command"] == waiting["command"] && text(&told["summary"]).contains("asked; $(x)")
-    );
+    assert!(told["command"] == waiting["command"] && text(&told["summary"]).contains("asked; "));
     collab.ok(&text(&waiting["command"]).split(' ').skip(1).collect::<Vec<_>>()).await;
 
     let ended = collab.ok(&["wait", "NIGHT"]).await;

@@ -64,6 +64,7 @@ impl Machine {
         self.requests.push(Asked { review: id, request, at: self.now });
         self.emit(Event::ReviewRequested(Box::new(Review { id, turn, digest, subject })));
         let Some(ruling) = ruling else {
+            let summary = if is_unsandboxed { format!("(unsandboxed) {summary}") } else { summary };
             return self.announce(Occasion::NeedsInput, &summary, "answer", Some(id));
         };
         let accepts_all = self.state.settings.get_approvals() == Approvals::All;

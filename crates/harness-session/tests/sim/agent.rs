@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use collab_core::TurnId;
 use harness_session::{
-    Choice, Decision, Failure, FailureKind, Outcome, ReviewKind, SteerFate, Subject,
+    Budget, Choice, Decision, Failure, FailureKind, Outcome, ReviewKind, SteerFate, Subject, Usage,
     host::{Activity, HostEvent, Recorded},
 };
 use tokio::sync::mpsc;
@@ -104,6 +104,13 @@ pub fn summary(tree: usize, request: &str) -> String {
     format!("request {request} of tree {tree}")
 }
 
+/// Each of the agent's model requests uses one token.
+pub fn budget(requests: u64) -> Budget {
+    let mut budget = Budget::default();
+    budget.tokens = Some(requests);
+    budget
+}
+
 impl World {
     pub fn move_agent(&mut self, tree: usize, next: Move) {
         self.note(format_args!("tree {tree} {next:?}"));
@@ -189,9 +196,15 @@ impl World {
             self.agent.trees[tree].requests += 1;
             let request = self.agent.trees[tree].requests.to_string();
             let choices = [Choice::Accept, Choice::Decline, Choice::Cancel];
-            let subject = Subject::new(ReviewKind::Command, summary(tree, &request), choices);
+            let mut subject = Subject::new(ReviewKind::Command, summary(tree, &request), choices);
+            subject.command =
+                self.dice.choice(["good", "good; bad", "good; other"]).map(str::to_owned);
             work.awaited = Some(request.clone());
             HostEvent::Review { turn, request, subject: Box::new(subject) }
+        } else if self.setup.is_unattended && self.one_in(2) {
+            let mut usage = Usage::default();
+            usage.output_tokens = 1;
+            HostEvent::Activity(turn, Activity::Used(usage))
         } else if self.one_in(2) {
             HostEvent::Activity(turn, Activity::Text("so far".to_owned()))
         } else {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::{disk::at_once, schedule::Point, world::Process};
 
-const LAST_PROMPT: &str = "the last prompt";
+pub const LAST_PROMPT: &str = "the last prompt";
 
 impl Process {
     pub async fn finale(self) {
@@ -30,7 +30,10 @@ impl Process {
         let session = self.connect(false).await?;
         loop {
             self.tidy_up(&session).await?;
-            let unlimited = Settings::new().time_limit(Duration::ZERO).keep(Duration::ZERO);
+            let mut unlimited = Settings::new().time_limit(Duration::ZERO).keep(Duration::ZERO);
+            if self.world().setup.is_unattended {
+                unlimited = unlimited.budget(crate::agent::budget(1_000));
+            }
             match session.send_with(LAST_PROMPT, unlimited).await {
                 Ok(turn) => {
                     let outcome = self.follow(turn, LAST_PROMPT, false).await?;

@@ -81,7 +81,10 @@ impl Host for Process {
     }
 
     fn supports(&self, feature: Feature) -> bool {
-        matches!(feature, Feature::Persistence | Feature::Steer | Feature::Model)
+        matches!(
+            feature,
+            Feature::Persistence | Feature::Steer | Feature::Model | Feature::Declines
+        )
     }
 
     fn check(&self, _: &HostSettings) -> Result<(), Error> {

@@ -5,13 +5,14 @@ use collab_core::{
     store::{Store, StreamName, StreamState},
 };
 use harness_session::{
-    Decision, Ending, Entry, Event, FailureKind, InterruptReason, Origin, Outcome, Prompt, Review,
-    SteerFate,
+    Decider, Decision, Ending, Entry, Event, FailureKind, InterruptReason, Origin, Outcome, Prompt,
+    Review, SteerFate,
     host::{Recorded, Start, TreeRecord},
 };
 
 use crate::{
     disk::at_once,
+    finale::LAST_PROMPT,
     tally::Reached,
     world::{Pid, World},
 };
@@ -21,6 +22,13 @@ impl World {
     pub fn check_prompt(&mut self, pid: Pid, id: TurnId, prompt: &Prompt) {
         let is_recorded = self.ledger.id_of(prompt.text()) == Some(id);
         self.check_send(pid, prompt.text(), is_recorded);
+        let start =
+            |event: &&Event| matches!(event, Event::TurnStarted { turn, .. } if *turn == id);
+        let was_spent = self.ledger.events().rev().skip_while(|event| !start(event)).any(|event| {
+            matches!(event, Event::InterruptRequested { reason: InterruptReason::Budget, .. })
+        });
+        let may_start = !was_spent || prompt.text() == LAST_PROMPT;
+        self.require(may_start, "a prompt was sent under a spent budget");
     }
 
     /// A holder is about to write a decision.
@@ -97,6 +105,25 @@ impl World {
                 let is_new = self.ledger.reviews().all(|earlier| earlier.subject != review.subject);
                 self.require(is_new, "a request was shown twice");
             }
+            Event::ReviewDecided { review, decision, by, .. } if self.setup.is_unattended => {
+                let review = self.ledger.reviews().find(|known| known.id == *review);
+                let command = review.and_then(|review| review.subject.command.as_deref());
+                let accepted = *decision == Decision::Accept;
+                let is_right = match by {
+                    Some(Decider::Rule) => {
+                        command == Some(if accepted { "good" } else { "good; bad" })
+                    }
+                    Some(Decider::Person) => command == Some("good; other"),
+                    _ => !accepted,
+                };
+                self.require(is_right, "a review was decided against the rules");
+                if *by == Some(Decider::Rule) {
+                    self.tally.count(Reached::RuleDecided { accepted });
+                }
+            }
+            Event::InterruptRequested { reason: InterruptReason::Budget, .. } => {
+                self.tally.count(Reached::BudgetSpent)
+            }
             Event::DecisionDelivered { review, .. } => {
                 let review = self.ledger.reviews().find(|known| known.id == *review);
                 let taken = review
@@ -136,7 +163,7 @@ impl World {
         let mut real = if recovered {
             let Recorded::Ended(saved) = self.agent.saved(turn) else {
                 return outcome.text().is_empty()
-                    && (outcome.ending == Ending::Lost || self.is_timeout(turn, outcome));
+                    && (outcome.ending == Ending::Lost || self.met_a_limit(turn, outcome));
             };
             *saved
         } else if let Some((_, real)) = self.agent.ended.iter().find(|(id, _)| *id == turn) {
@@ -147,15 +174,19 @@ impl World {
             return outcome.ending == Ending::Failed && never_arrived;
         };
         real.denied.clone_from(&outcome.denied);
-        let was_cut_short = real.ending == Ending::Interrupted && self.is_timeout(turn, outcome);
+        let was_cut_short = real.ending == Ending::Interrupted && self.met_a_limit(turn, outcome);
         *outcome == real || (was_cut_short && outcome.text() == real.text())
     }
 
-    fn is_timeout(&self, wanted: TurnId, outcome: &Outcome) -> bool {
-        outcome.error.as_ref().is_some_and(|failure| failure.kind == FailureKind::Timeout)
-            && self.ledger.events().any(|event| {
-                matches!(event, Event::InterruptRequested { turn, reason: InterruptReason::TimeLimit, .. } if *turn == wanted)
-            })
+    fn met_a_limit(&self, wanted: TurnId, outcome: &Outcome) -> bool {
+        let limit = match outcome.error.as_ref().map(|failure| failure.kind) {
+            Some(FailureKind::Timeout) => InterruptReason::TimeLimit,
+            Some(FailureKind::Budget) => InterruptReason::Budget,
+            _ => return false,
+        };
+        self.ledger.events().any(|event| {
+            matches!(event, Event::InterruptRequested { turn, reason, .. } if *turn == wanted && *reason == limit)
+        })
     }
 
     /// A follower that has seen up to `seen` is given `entry`. It skips what `is_for_it` denies.

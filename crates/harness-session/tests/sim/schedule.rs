@@ -18,6 +18,8 @@ pub struct Setup {
     pub has_admission_hook: bool,
     pub keeps_host_warm: bool,
     pub has_time_limit: bool,
+    /// Whether it has rules, and a budget that two model requests spend.
+    pub is_unattended: bool,
     /// Diagnostics that bring the first checkpoint forward, so that it falls anywhere in a short run.
     pub chatter: usize,
     /// Has holders store their live state after each step, to be compared with the replay. The other
@@ -192,18 +194,21 @@ fn setup() -> impl Strategy<Value = Setup> {
     let sometimes = prop::bool::weighted;
     let chatter = prop_oneof![5 => Just(0), 1 => 30..60_usize];
     let switches = [0.3, 0.3, 0.3, 0.1, 0.5].map(sometimes);
-    (0..=CLIENTS, switches, chatter).prop_map(|(embedders, on, chatter)| {
-        let [history_lags, has_admission_hook, keeps_host_warm, has_time_limit, each_step] = on;
-        Setup {
-            embedders,
-            history_lags,
-            has_admission_hook,
-            keeps_host_warm,
-            has_time_limit,
-            chatter,
-            checkpoints_each_step: each_step,
-        }
-    })
+    (0..=CLIENTS, switches, sometimes(0.2), chatter).prop_map(
+        |(embedders, on, is_unattended, chatter)| {
+            let [history_lags, has_admission_hook, keeps_host_warm, has_time_limit, each_step] = on;
+            Setup {
+                embedders,
+                history_lags,
+                has_admission_hook,
+                keeps_host_warm,
+                has_time_limit,
+                is_unattended,
+                chatter,
+                checkpoints_each_step: each_step,
+            }
+        },
+    )
 }
 
 fn cue() -> impl Strategy<Value = Cue> {

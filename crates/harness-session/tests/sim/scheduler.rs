@@ -6,7 +6,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::agent::budget;
 use harness_session::{Event, Session, Settings};
+use serde_json::json;
 use tokio::time::{Instant, advance, sleep, timeout_at};
 
 use crate::{
@@ -89,9 +91,13 @@ impl Scheduler {
     async fn make_session(&self) {
         let (root, setup) = (&self.root, self.root.world().setup);
         let millis = |is_on: bool, millis| Duration::from_millis(if is_on { millis } else { 0 });
-        let settings = Settings::new()
+        let mut settings = Settings::new()
             .keep(millis(setup.keeps_host_warm, 40))
             .time_limit(millis(setup.has_time_limit, 30));
+        if setup.is_unattended {
+            let rules = json!({"accept": {"commands": ["good"]}, "decline": {"commands": ["bad"]}});
+            settings = settings.rules(serde_json::from_value(rules).unwrap()).budget(budget(2));
+        }
         let builder = Session::builder(root.clone(), root.clone()).cwd("/").settings(settings);
         let session = builder.detach(root.clone()).await.expect("no fault is armed yet");
         root.world().ledger.session = Some(session.id());

@@ -25,6 +25,10 @@ pub enum Reached {
     ConversationRestarted,
     KeyedSendRepeated,
     DuplicateAnswer,
+    RuleDecided {
+        accepted: bool,
+    },
+    BudgetSpent,
     Error(Code),
 }
 
@@ -81,6 +85,9 @@ impl Tally {
                 ConversationRestarted,
                 KeyedSendRepeated,
                 DuplicateAnswer,
+                RuleDecided { accepted: true },
+                RuleDecided { accepted: false },
+                BudgetSpent,
             ])
             .chain([Origin::Prompt, Origin::Steer, Origin::Host].map(Turn))
             .chain(endings.map(Ended))

@@ -14,8 +14,10 @@ async fn a_tool_call_and_its_answer_are_told_in_order_with_nothing_left_over() {
     let mut host = Driver::new(&sealed).await;
     let outcome = host.run("@@run echo hi").await;
 
-    let told: Vec<_> =
-        host.activities().filter(|activity| **activity != Activity::Working).collect();
+    let told: Vec<_> = host
+        .activities()
+        .filter(|it| !matches!(it, Activity::Working | Activity::Used(_)))
+        .collect();
     let [
         Activity::ToolStarted(call),
         Activity::ToolEnded(result),
