@@ -40,6 +40,12 @@ impl PlanRunner {
     pub fn lease_time(self, time: Duration) -> Self {
         Self(self.0.lease_time(time))
     }
+
+    /// Has the plans that it loads take what they leave out from this configuration.
+    #[must_use]
+    pub fn config(self, config: collab_plan::Config) -> Self {
+        Self(self.0.config(config))
+    }
 }
 
 impl Deref for PlanRunner {

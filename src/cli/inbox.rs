@@ -205,6 +205,14 @@ fn of_task(status: &TaskStatus) -> Vec<Waiting> {
             status.started,
         ));
     }
+    if let Some(why) = &status.notify_failure {
+        items.push(Waiting::new(
+            "notification",
+            why,
+            format!("collab task resume {task}"),
+            status.started,
+        ));
+    }
     items.into_iter().map(|it| Waiting { task: Some(status.task.clone()), ..it }).collect()
 }
 

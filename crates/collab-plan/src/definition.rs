@@ -11,7 +11,7 @@ use collab_core::{
 use serde::{Deserialize, Serialize, Serializer, ser::Error as _};
 use serde_json::{Map, Value, json};
 
-use crate::{Options, Span};
+use crate::{Options, Span, file::tables::Tables};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
@@ -24,6 +24,9 @@ pub(crate) struct Definition {
     pub subtasks: Vec<Arc<Step>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub land: Option<Arc<Land>>,
+    /// The plan's own, over those of the user's configuration.
+    #[serde(default, skip_serializing_if = "Tables::is_empty")]
+    pub tables: Tables,
 }
 
 /// The `[land]` table, with the checkout that holds the subtasks' folders.

@@ -13,6 +13,7 @@ mod journal;
 mod landing;
 mod machine;
 mod node;
+mod notifier;
 mod options;
 mod reason;
 mod remove;

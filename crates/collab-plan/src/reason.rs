@@ -45,6 +45,8 @@ pub enum ReasonCode {
     Auth,
     /// The account has no credit or quota left.
     Quota,
+    /// Its own budget is spent, or the task's.
+    Budget,
     /// Its turn reached a time or silence limit.
     Timeout,
     /// Its answer does not meet the schema.
@@ -104,6 +106,7 @@ impl From<FailureKind> for ReasonCode {
             FailureKind::Auth => Self::Auth,
             FailureKind::RateLimit => Self::RateLimit,
             FailureKind::Quota => Self::Quota,
+            FailureKind::Budget => Self::Budget,
             FailureKind::Overload => Self::Overload,
             FailureKind::Timeout => Self::Timeout,
             FailureKind::Schema => Self::Schema,

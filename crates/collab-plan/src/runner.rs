@@ -12,16 +12,18 @@ use collab_core::{
     store::{IntoStore, Store},
     task::{Party, Task, TaskId},
 };
-use harness_session::{HeldLease, Launcher, Session};
+use harness_session::{HeldLease, Launcher, Session, SharedBudget};
+use jiff::Timestamp;
 use proc_group::MachineId;
 
 use crate::{
-    Amended, Hosts, Plan, TaskStatus,
+    Amended, Config, Hosts, Plan, TaskStatus,
     definition::Step,
     driver::Driver,
     file::Draft,
     journal::Journal,
     machine::{Actor, Input, Stage, State, amend},
+    notifier,
     status::{self, Texts},
 };
 
@@ -33,6 +35,7 @@ pub struct PlanRunner {
     pub(crate) hosts: Hosts,
     pub(crate) lease_time: Duration,
     pub(crate) home: Option<PathBuf>,
+    pub(crate) config: Arc<Config>,
 }
 
 /// A task whose coordinator this process has become.
@@ -58,7 +61,14 @@ impl PlanRunner {
             hosts,
             lease_time: HeldLease::DEFAULT_TIME,
             home: None,
+            config: Arc::default(),
         }
+    }
+
+    /// Has the plans that it [loads](Self::load) take what they leave out from this configuration.
+    #[must_use]
+    pub fn config(self, config: Config) -> Self {
+        Self { config: Arc::new(config), ..self }
     }
 
     /// Sets how long its leases outlast their last renewal. Give the workers the same.
@@ -78,7 +88,7 @@ impl PlanRunner {
 
     /// Like [`load`](Self::load), for the task with this id if one is given.
     pub async fn load_as(&self, path: impl AsRef<Path>, id: Option<TaskId>) -> Result<Plan, Error> {
-        let draft = Draft::load(path.as_ref(), &self.hosts).await?.with_id(id);
+        let draft = Draft::load(path.as_ref(), &self.hosts, &self.config).await?.with_id(id);
         let journal = if draft.is_whole() { None } else { self.existing(draft.plan.id()).await? };
         draft.accept(|step| {
             let state = &journal.as_ref()?.state;
@@ -140,7 +150,26 @@ impl PlanRunner {
         )
         .await?;
         journal.submit(Input::Amend(Arc::new(plan.definition.clone()))).await?;
+        self.limit(&journal.state, plan.definition.tables.budget).await?;
         Ok(amend(&journal.state, &plan.definition).1)
+    }
+
+    /// Puts the task's budget where its workers look.
+    async fn limit(
+        &self,
+        state: &State,
+        budget: crate::file::tables::TaskBudget,
+    ) -> Result<(), Error> {
+        let start =
+            state.subtasks.iter().filter_map(|it| it.started).min().unwrap_or_else(Timestamp::now);
+        let time = budget.time.map(|span| span.0).filter(|time| !time.is_zero());
+        let until = time.and_then(|time| start.checked_add(time).ok());
+        let shared = SharedBudget::new(Arc::clone(&self.store), state.task.as_str());
+        let now = shared.balance().await?;
+        if (now.budget, now.until) != (budget.spending, until) {
+            shared.limit(budget.spending, until).await?;
+        }
+        Ok(())
     }
 
     /// The process that coordinates the task now, on its machine.
@@ -205,6 +234,8 @@ impl PlanRunner {
             };
         journal.ledger.fence(lease.lease().clone());
         journal.party = party;
+        journal.catch_up(|_| ()).await?;
+        self.limit(&journal.state, journal.state.tables.budget).await?;
         Ok(Run { plans: self.clone(), journal, lease, position: task.position().await? })
     }
 
@@ -269,6 +300,7 @@ impl Run {
         let attempts =
             |state: &State| state.subtasks.iter().map(|it| u64::from(it.number())).sum::<u64>();
         let before = attempts(&journal.state);
+        let (task, notifies) = (journal.state.task.clone(), journal.state.tables.notify.is_some());
         let mut driver =
             Driver::new(&plans, journal, Actor::Coordinator(MachineId::current()), None);
         let coordinated = async {
@@ -282,13 +314,25 @@ impl Run {
                 }
             }
         };
-        let coordinated = tokio::select! {
-            biased;
-            coordinated = coordinated => coordinated,
-            lost = lease.lost() => Err(lost),
+        let (end, is_over) = tokio::sync::watch::channel(false);
+        let coordinated = async {
+            let coordinated = tokio::select! {
+                biased;
+                coordinated = coordinated => coordinated,
+                lost = lease.lost() => Err(lost),
+            };
+            end.send_replace(true);
+            coordinated
         };
+        let notify = || notifier::run(&plans, &task, is_over.clone());
+        let (coordinated, notified) =
+            tokio::join!(coordinated, async { if notifies { notify().await } else { Ok(()) } });
         driver.journal.landing.close().await;
-        coordinated?;
+        coordinated.and(notified)?;
+        // An amendment has brought it.
+        if !notifies && driver.journal.state.tables.notify.is_some() {
+            notify().await?;
+        }
         let status = status::read(&plans, &driver.journal, Texts::Whole).await?;
         Ok(TaskStatus {
             replayed: had_ended && attempts(&driver.journal.state) == before,

@@ -8,7 +8,7 @@ use collab_core::{
     store::Commit,
     task::{Binding, Party},
 };
-use harness_session::{Session, SessionRunner};
+use harness_session::{Occasion, Session, SessionRunner};
 
 use crate::{
     PlanRunner,
@@ -16,7 +16,7 @@ use crate::{
     definition::Job,
     is_outage,
     journal::Journal,
-    machine::{Agent, Attempt, Phase, Place},
+    machine::{Agent, Attempt, Phase, Place, State},
 };
 
 /// Adds a session, or the next prompt of the session that `continues` had, to `commit`. After an
@@ -62,7 +62,7 @@ pub(crate) async fn stage(
             Err(error) => tracing::info!(%session, %error, "the attempt gets a new conversation"),
         }
     }
-    let mut settings = options.settings(&plans.hosts, &terms.host).await?;
+    let mut settings = settings(plans, &journal.state, job).await?;
     if journal.state.land.is_some() && !terms.only_reads() {
         settings = settings.edit_directory(true);
     }
@@ -75,6 +75,23 @@ pub(crate) async fn stage(
         party: party.in_session(builder.stage(commit, prompt).await?),
         binding,
         follows: None,
+    })
+}
+
+async fn settings(
+    plans: &PlanRunner,
+    state: &State,
+    job: &Job,
+) -> Result<harness_session::Settings, Error> {
+    let mut options = job.options.clone();
+    options.take_tables(&state.tables).await?;
+    // Only the coordinator knows whether a failure is final.
+    options.notify.iter_mut().for_each(|notify| notify.on.retain(|it| *it != Occasion::Failed));
+    let settings = options.settings(&plans.hosts, &job.terms.host).await?;
+    Ok(if state.tables.has_budget() {
+        settings.shared_budget(state.task.as_str())
+    } else {
+        settings
     })
 }
 

@@ -24,6 +24,9 @@ pub(super) fn status(status: &TaskStatus) -> String {
         lines.extend(advice);
     }
     lines.extend(status.reason.iter().map(|reason| format!("\n{}", reason.message)));
+    lines.extend(
+        status.notify_failure.iter().map(|why| format!("\na notification is unsent: {why}")),
+    );
     lines.join("\n")
 }
 

@@ -2,6 +2,7 @@
 
 mod describe;
 mod new;
+mod report;
 mod run;
 mod show;
 mod work;
@@ -54,6 +55,11 @@ pub(super) enum TaskCommand {
         /// Ask the hosts too, and record their answers
         #[arg(long)]
         probe: bool,
+    },
+    /// Print what a task did, as Markdown for a pull request
+    Report {
+        /// The id in the plan
+        task: TaskId,
     },
     /// Cancel a subtask or the whole task, and prove that its processes are gone
     Cancel(SomeOrAll),
@@ -137,6 +143,11 @@ pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Res
                 .result(Line::TaskRemoved { task: &task }, words)
                 .await
                 .map(|()| Exit::Done)
+        }
+        TaskCommand::Report { task } => {
+            let status = existing(context, &task).await?.status(&task).await?;
+            let page = || report::markdown(&status).trim_end().to_owned();
+            context.console.result(Line::Task(&status), page).await.map(|()| Exit::Done)
         }
         TaskCommand::Status { task, probe } => {
             let plans = existing(context, &task).await?;

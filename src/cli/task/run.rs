@@ -53,7 +53,7 @@ pub(in crate::cli) struct Mode {
 pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Error> {
     // Neither a bad plan nor a dry run makes a store.
     let found = context.stores.existing().await?.unwrap_or_else(|| Arc::new(Memory::new()));
-    let plans = runner(context, found)?;
+    let plans = runner(context, found)?.config(context.config().await?);
     let plan = plans.load_as(&args.plan, args.id).await?;
     let task = plan.id().clone();
     let (mut edits, file) = (plan.left_out().await?, tokio::fs::canonicalize(&args.plan).await);

@@ -8,6 +8,7 @@ mod file;
 mod format_1;
 mod in_place;
 mod landing;
+mod overnight;
 mod people;
 mod running;
 mod steering;

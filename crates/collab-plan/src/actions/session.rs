@@ -50,7 +50,15 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
         return Err(error);
     }
     match report(outcome) {
-        Some(report) => reporter.tell(News::TurnEnded(report)).await.map(drop),
+        Some(mut report) => {
+            // That the task's budget is spent is no judgement of this subtask.
+            if report.verdict.code == Some(ReasonCode::Budget)
+                && session.status().await?.budget_spent.is_none()
+            {
+                report.verdict.outcome = Outcome::Deferred;
+            }
+            reporter.tell(News::TurnEnded(report)).await.map(drop)
+        }
         None => {
             reporter.doubt(DoubtKind::Lost, "its host ended, and recorded no end of the turn").await
         }

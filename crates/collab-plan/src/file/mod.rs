@@ -14,9 +14,12 @@ use collab_core::{
 };
 use collab_git::{Repository, Settings};
 
-use self::table::{Fault, Table};
+use self::{
+    table::{Fault, Table},
+    tables::Tables,
+};
 use crate::{
-    Hosts,
+    Config, Hosts,
     definition::{Definition, Land, Step},
     graph::Graph,
     read_text,
@@ -41,12 +44,12 @@ impl Plan {
     /// Every subtask needs its folder and files. To go on with a task, see
     /// [`PlanRunner::load`](crate::PlanRunner::load).
     pub async fn load(path: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
-        Draft::load(path.as_ref(), hosts).await?.accept(|_| None)
+        Draft::load(path.as_ref(), hosts, &Config::default()).await?.accept(|_| None)
     }
 
     /// Reads a plan's text as if it were a file in `folder`.
     pub async fn parse(text: &str, folder: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
-        Draft::parse(text, folder.as_ref(), "", hosts).await?.accept(|_| None)
+        Draft::parse(text, folder.as_ref(), "", hosts, &Config::default()).await?.accept(|_| None)
     }
 
     /// The id of its task.
@@ -92,7 +95,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) async fn load(path: &Path, hosts: &Hosts) -> Result<Self, Error> {
+    pub(crate) async fn load(path: &Path, hosts: &Hosts, config: &Config) -> Result<Self, Error> {
         let text = async { read_text(tokio::fs::File::open(path).await?, Plan::MAX_BYTES).await };
         let text = text.await.map_err(|error| {
             Error::caused(
@@ -103,7 +106,7 @@ impl Draft {
         })?;
         let folder =
             path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        Self::parse(&text, folder, &format!("{}, ", path.display()), hosts).await
+        Self::parse(&text, folder, &format!("{}, ", path.display()), hosts, config).await
     }
 
     pub(crate) fn with_id(self, id: Option<TaskId>) -> Self {
@@ -127,12 +130,25 @@ impl Draft {
             if step.prompt.is_empty() {
                 Arc::make_mut(step).prompt.clone_from(&stored.prompt);
             }
+            if step.job.options.rules.is_some() && step.job.options.rules_read.is_none() {
+                Arc::make_mut(step)
+                    .job
+                    .options
+                    .rules_read
+                    .clone_from(&stored.job.options.rules_read);
+            }
         }
         Ok(self.plan)
     }
 
     /// Each error starts with `source`.
-    async fn parse(text: &str, folder: &Path, source: &str, hosts: &Hosts) -> Result<Self, Error> {
+    async fn parse(
+        text: &str,
+        folder: &Path,
+        source: &str,
+        hosts: &Hosts,
+        config: &Config,
+    ) -> Result<Self, Error> {
         let too_large = || {
             let message = format!("the plan is over the limit of {} bytes", Plan::MAX_BYTES);
             Error::new(Code::InvalidPlan, message)
@@ -147,12 +163,16 @@ impl Draft {
         };
         let folder = real_path(folder).await?;
         let Outline { mut plan, defaults, land, mut tables } =
-            outline(&text, hosts).map_err(placed)?;
+            outline(&text, &folder, hosts, config).map_err(placed)?;
 
         let (steps, mut lacking) = (&mut plan.definition.subtasks, Vec::new());
         for table in &mut tables {
-            let (mut step, file) = step::read(table, &defaults, &folder, hosts).map_err(placed)?;
+            let (mut step, file) =
+                step::read(table, &defaults, &folder, hosts, config).map_err(placed)?;
+            step::check_tables(table, &step.job, &plan.definition.tables).map_err(placed)?;
             let needs = async {
+                let rules = step.job.options.take_tables(&Tables::default()).await;
+                rules.map_err(|error| table.fault("rules", error))?;
                 if let Some(file) = file {
                     step.prompt = step::read_prompt(table, &step.id, &file).await?;
                     room = room.saturating_sub(step.prompt.len());
@@ -205,7 +225,12 @@ struct Outline<'a> {
     tables: Vec<Table<'a>>,
 }
 
-fn outline<'a>(text: &'a str, hosts: &Hosts) -> Result<Outline<'a>, Fault> {
+fn outline<'a>(
+    text: &'a str,
+    folder: &Path,
+    hosts: &Hosts,
+    config: &Config,
+) -> Result<Outline<'a>, Fault> {
     let mut top = Table::parse(text)?;
     let (id, parallel) = (top.take("id")?, top.take("parallel")?.unwrap_or(PARALLEL));
     let parallel = NonZeroUsize::new(parallel)
@@ -213,14 +238,19 @@ fn outline<'a>(text: &'a str, hosts: &Hosts) -> Result<Outline<'a>, Fault> {
     let defaults = top.take_table("defaults")?.unwrap_or_default();
     let land = top.take_table("land")?;
     let tables = top.take_tables("subtask")?;
-    top.finish(|| KEYS.map(String::from).into())?;
+    let shared = Tables::take(&mut top, folder)?.over(&config.tables);
+    top.finish(|| KEYS.into_iter().chain(tables::NAMES).map(String::from).collect())?;
     step::check_defaults(&defaults, hosts)?;
     let land = land.map(|mut table| Ok((land::read(&mut table)?, table))).transpose()?;
     let id = id.ok_or_else(|| top.fault("id", "the plan has no id"))?;
     if tables.is_empty() {
         return Err(top.fault("subtask", "the plan has no [[subtask]]"));
     }
-    let definition =
-        Definition { parallel, subtasks: Vec::with_capacity(tables.len()), land: None };
+    let definition = Definition {
+        parallel,
+        subtasks: Vec::with_capacity(tables.len()),
+        land: None,
+        tables: shared,
+    };
     Ok(Outline { plan: Plan { id, definition }, defaults, land, tables })
 }

@@ -12,8 +12,9 @@ use serde_json::{Map, Value};
 
 use super::table::{Fault, Table};
 use crate::{
-    Hosts, Options, briefing,
+    Config, Hosts, Options, briefing,
     definition::{AfterLoss, Job, Step, Terms, default_keys},
+    file::tables::Tables,
     read_text,
 };
 
@@ -52,12 +53,17 @@ pub(super) fn read<'a>(
     defaults: &Table<'a>,
     folder: &Path,
     hosts: &Hosts,
+    config: &Config,
 ) -> Result<(Step, Option<PathBuf>), Fault> {
+    let written = table.clone();
     table.inherit(defaults, |key| hosts.foreign_key("", key).is_none());
     let (id, prompt) = (table.take("id")?, table.take::<String>("prompt")?);
     let mut file: Option<PathBuf> = table.take("prompt-file")?;
     let mut job = Job { terms: table.take_fields()?, options: table.take_fields()? };
     job.terms.host = job.terms.host.trim().to_lowercase();
+    if job.terms.host.is_empty() {
+        job.terms.host = config.host().unwrap_or_default().to_owned();
+    }
     let host = hosts.find(&job.terms.host);
     if let Ok(host) = host {
         let keys = host.defaults();
@@ -96,6 +102,9 @@ pub(super) fn read<'a>(
     let mut seen = HashSet::new();
     job.terms.after.retain(|needed| seen.insert(needed.clone()));
     anchor_paths(table, &mut job, folder)?;
+    let is_named = |key: &str| written.has(key) || defaults.has(key);
+    let options = config.fill_in(job.options, is_named, hosts, &job.terms.host);
+    job.options = options.map_err(|error| table.fault("", error))?;
     check_keys(table, &job, hosts)?;
     Ok((Step { id, prompt, job }, file))
 }
@@ -211,6 +220,18 @@ fn check_keys(table: &Table<'_>, Job { terms, options }: &Job, hosts: &Hosts) ->
     if terms.background { check_background(table, terms, options, hosts) } else { Ok(()) }
 }
 
+/// No worker holds a background session, so nothing would keep it to declines or a budget.
+pub(super) fn check_tables(table: &Table<'_>, job: &Job, tables: &Tables) -> Result<(), Fault> {
+    let has_declines = tables.rules.as_ref().is_some_and(|it| it.declines().first().is_some());
+    match job.terms.background && (has_declines || tables.has_budget()) {
+        true => {
+            Err(table
+                .fault("background", "a background session cannot keep to declines or a [budget]"))
+        }
+        false => Ok(()),
+    }
+}
+
 fn check_background(
     table: &Table<'_>,
     terms: &Terms,
@@ -228,6 +249,11 @@ fn check_background(
         ("resume", terms.resume.is_some()),
         ("lost", terms.lost != AfterLoss::Wait),
         ("approve", options.approve.is_some()),
+        ("rules", options.rules.is_some()),
+        ("deny-tool", !options.deny_tool.is_empty()),
+        ("review-timeout", options.review_timeout.is_some()),
+        ("budget-tokens", options.budget_tokens.is_some()),
+        ("budget-cost", options.budget_cost.is_some()),
         ("silence", options.silence.is_some()),
         ("image", !options.image.is_empty()),
         ("schema", options.schema.is_some()),

@@ -11,7 +11,8 @@ use crate::Span;
 
 pub(super) const NAMES: [&str; 4] = ["rules", "budget", "price", "notify"];
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Tables {
     pub rules: Option<Rules>,
     pub budget: TaskBudget,
@@ -54,6 +55,14 @@ impl Tables {
             notify = Some(read);
         }
         Ok(Self { rules, budget: budget.unwrap_or_default(), price, notify })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn has_budget(&self) -> bool {
+        self.budget != TaskBudget::default()
     }
 
     /// These, with those of a `wider` source for what they leave out. Declines add up.

@@ -30,7 +30,7 @@ pub(super) fn amended(evidence: &[u8]) -> Result<Vec<Event>> {
     struct Stored {
         amendment: Amendment,
     }
-    Ok(vec![Event::Amended(serde_json::from_slice::<Stored>(evidence)?.amendment)])
+    Ok(vec![Event::Amended(serde_json::from_slice::<Stored>(evidence)?.amendment.into())])
 }
 
 pub(crate) fn decode(state: &State, position: u64, envelope: &Envelope) -> Result<Vec<Event>> {

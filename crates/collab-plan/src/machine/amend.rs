@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Change, Event, Request, Stage, State, Subtask};
 use crate::{
     definition::{Definition, Land, Step},
+    file::tables::Tables,
     graph::Graph,
 };
 
@@ -19,6 +20,8 @@ pub(crate) struct Amendment {
     pub parallel: NonZeroUsize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub land: Option<Arc<Land>>,
+    #[serde(default, skip_serializing_if = "Tables::is_empty")]
+    pub tables: Tables,
     /// New subtasks, and those whose later attempts run another text.
     pub set: Vec<Arc<Step>>,
     /// Subtasks that are left alone, though the plan now says this of them.
@@ -43,6 +46,14 @@ pub struct Amended {
 impl Amendment {
     pub(super) fn apply_to(self, state: &mut State) -> Result<(), String> {
         (state.parallel, state.land) = (self.parallel.get(), self.land);
+        // A session keeps what it started with, so new rules or a first budget need new sessions.
+        if self.tables.rules != state.tables.rules
+            || self.tables.has_budget() && !state.tables.has_budget()
+        {
+            state.subtasks.iter_mut().for_each(|subtask| subtask.is_amended = true);
+        }
+        state.is_out_of_budget &= self.tables.budget == state.tables.budget;
+        state.tables = self.tables;
         let known = |id| state.graph.place(id).ok_or_else(|| format!("there is no subtask {id}"));
         for id in &self.removed {
             state.subtasks[known(id)?].declared = None;
@@ -70,8 +81,14 @@ impl Amendment {
 /// The events that bring a task into line with a plan, and what they come to.
 pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
     let (set, declared, removed) = Default::default();
-    let mut amendment =
-        Amendment { parallel: plan.parallel, land: plan.land.clone(), set, declared, removed };
+    let mut amendment = Amendment {
+        parallel: plan.parallel,
+        land: plan.land.clone(),
+        tables: plan.tables.clone(),
+        set,
+        declared,
+        removed,
+    };
     let (mut events, mut amended) = (Vec::new(), Amended::default());
     let mut is_listed = vec![false; state.subtasks.len()];
     for step in &plan.subtasks {
@@ -107,12 +124,13 @@ pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
             );
         }
     }
-    let Amendment { set, declared, removed, parallel, land } = &amendment;
+    let Amendment { set, declared, removed, parallel, land, tables } = &amendment;
     if set.len() + declared.len() + removed.len() > 0
         || parallel.get() != state.parallel
         || *land != state.land
+        || *tables != state.tables
     {
-        events.insert(0, Event::Amended(amendment));
+        events.insert(0, Event::Amended(amendment.into()));
     }
     (events, amended)
 }
@@ -140,6 +158,9 @@ impl State {
         }
         if plan.land != self.land {
             return Some("[land] has changed".to_owned());
+        }
+        if plan.tables != self.tables {
+            return Some("[rules], [budget], [price] or [notify] has changed, in it or in your configuration".to_owned());
         }
         let mut unmatched: Vec<_> = self.subtasks.iter().map(|it| it.declared.as_ref()).collect();
         for step in &plan.subtasks {

@@ -232,6 +232,12 @@ impl Verdict {
     /// Whether another attempt would fail in the same way.
     pub(crate) fn is_hopeless(&self) -> bool {
         matches!(self.code, Some(ReasonCode::Auth | ReasonCode::Quota))
+            || (self.outcome, self.code) == (Outcome::Failed, Some(ReasonCode::Budget))
+    }
+
+    /// Whether the task's budget has ended the attempt.
+    pub(crate) fn is_out_of_budget(&self) -> bool {
+        (self.outcome, self.code) == (Outcome::Deferred, Some(ReasonCode::Budget))
     }
 
     pub(crate) fn is_completed(&self) -> bool {

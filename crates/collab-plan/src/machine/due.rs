@@ -105,7 +105,7 @@ impl Subtask {
             (Outcome::Deferred, Some(ReasonCode::CannotStart)) => {
                 doubling(1_000, self.deferred?.1, 20_000)
             }
-            (_, Some(ReasonCode::Conflict)) => return None,
+            (_, Some(ReasonCode::Conflict | ReasonCode::Budget)) => return None,
             // A reset that is already past must not make for a tight loop of attempts.
             (Outcome::Deferred, _) => match verdict.resets_at.filter(|reset| *reset > closed) {
                 Some(reset) => return Some(reset),
@@ -213,7 +213,7 @@ fn next_attempt(state: &State, subtask: &Subtask, now: Timestamp) -> Due {
     {
         return Due::Run(Action::Release);
     }
-    if subtask.stage() != Stage::ToRun || subtask.missing > 0 {
+    if subtask.stage() != Stage::ToRun || subtask.missing > 0 || state.is_out_of_budget {
         return Due::Nothing;
     }
     if let Some(stuck) = &subtask.stuck {
@@ -240,7 +240,7 @@ fn next_attempt(state: &State, subtask: &Subtask, now: Timestamp) -> Due {
 }
 
 /// The wait after `count` failures in a row, from times in milliseconds.
-pub(super) fn doubling(first: u64, count: u32, longest: u64) -> Duration {
+pub(crate) fn doubling(first: u64, count: u32, longest: u64) -> Duration {
     Duration::from_millis(longest.min(first << count.saturating_sub(1).min(16)))
 }
 

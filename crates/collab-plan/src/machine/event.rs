@@ -18,7 +18,7 @@ use crate::Reason;
 pub(crate) enum Event {
     /// A new coordinator has this epoch.
     TakenOver(u64),
-    Amended(Amendment),
+    Amended(Box<Amendment>),
     /// `number` is that of the subtask's latest attempt, or 0.
     Subtask {
         place: Place,

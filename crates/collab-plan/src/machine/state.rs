@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Reason, ReasonCode,
     definition::{Definition, Land, Step},
+    file::tables::Tables,
     graph::Graph,
 };
 
@@ -24,6 +25,9 @@ pub(crate) struct State {
     pub subtasks: Vec<Subtask>,
     pub graph: Graph,
     pub land: Option<Arc<Land>>,
+    pub tables: Tables,
+    /// Whether an attempt has met the task's budget. An amendment or a new coordinator tries again.
+    pub is_out_of_budget: bool,
     /// The subtasks whose latest attempt failed, and whose edits were not all put back.
     pub left_edits: BTreeSet<Place>,
     /// How many attempts are at work, and how many wait for an answer.
@@ -83,6 +87,8 @@ impl State {
             subtasks,
             graph,
             land: definition.land,
+            tables: definition.tables,
+            is_out_of_budget: false,
             left_edits: BTreeSet::new(),
             working: 0,
             asking: 0,
@@ -101,8 +107,9 @@ impl State {
         match event {
             Event::TakenOver(epoch) => {
                 self.epoch = epoch;
+                let was_out_of_budget = std::mem::take(&mut self.is_out_of_budget);
                 self.places()
-                    .filter(|&place| self.subtasks[place].stuck.is_some())
+                    .filter(|&place| was_out_of_budget || self.subtasks[place].stuck.is_some())
                     .for_each(touched);
             }
             Event::Amended(amendment) => {
@@ -111,6 +118,12 @@ impl State {
                 self.places().for_each(touched);
             }
             Event::Subtask { place, number, change } => {
+                if matches!(&*change, Change::Closed(verdict, _) if verdict.is_out_of_budget())
+                    && !self.is_out_of_budget
+                {
+                    self.is_out_of_budget = true;
+                    self.places().for_each(&mut touched);
+                }
                 let subtask = &mut self.subtasks[place];
                 let (was_completed, (worked, asked)) = (subtask.is_completed(), subtask.load());
                 subtask.apply(*change, number, at, self.epoch);
@@ -254,7 +267,7 @@ impl Subtask {
                     && verdict.code == Some(ReasonCode::Conflict)
                 {
                     (self.was_cut_short, self.last_failure) = (false, None);
-                } else if verdict.outcome == Outcome::Deferred {
+                } else if verdict.outcome == Outcome::Deferred && !verdict.is_out_of_budget() {
                     self.deferred = Some((since, count.saturating_add(1)));
                 } else if verdict.outcome == Outcome::Failed {
                     self.failures = self.failures.saturating_add(1);

@@ -17,8 +17,12 @@ pub(super) const LOCKS: [&str; 3] = ["a", "b", "c"];
 pub(super) fn plan(random: &mut Rng) -> Definition {
     let land = (random.usize(..5) < 2)
         .then(|| Arc::new(Land { checkout: "/".into(), settings: Settings::new("check") }));
-    let mut plan =
-        Definition { parallel: random.usize(1..4).try_into().unwrap(), subtasks: Vec::new(), land };
+    let mut plan = Definition {
+        parallel: random.usize(1..4).try_into().unwrap(),
+        subtasks: Vec::new(),
+        land,
+        tables: Default::default(),
+    };
     for number in 0..random.usize(1..7) {
         plan.subtasks.push(step(random, format!("s{number}"), &plan.subtasks, plan.land.is_some()));
     }

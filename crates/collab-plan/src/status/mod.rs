@@ -32,7 +32,11 @@ pub struct TaskStatus {
     pub coordinator_pid: Option<u32>,
     /// The branch that its work lands on, under `[land]`.
     pub branch: Option<String>,
-    /// What the task as a whole waits for, such as a coordinator.
+    /// The check that all work passes before it lands, under `[land]`.
+    pub check: Option<String>,
+    /// Why its latest notification could not be sent.
+    pub notify_failure: Option<String>,
+    /// What the task as a whole waits for, such as a coordinator or a larger budget.
     pub reason: Option<Reason>,
     /// What all its attempts have used.
     pub usage: Usage,
@@ -58,6 +62,8 @@ pub struct SubtaskStatus {
     pub state: SubtaskState,
     /// Whether its agent is done and its check runs.
     pub checking: bool,
+    /// Its own check.
+    pub check: Option<String>,
     /// Its host's name.
     pub host: String,
     /// The attempt's number, or 0 before the first.
@@ -112,7 +118,7 @@ pub enum TaskState {
     NeedsInput,
     /// Every subtask completed.
     Completed,
-    /// Nothing more can run, and a subtask failed.
+    /// Nothing more can run, because a subtask failed or the budget is spent.
     Failed,
     /// Nothing more can run, and a subtask was cancelled.
     Cancelled,

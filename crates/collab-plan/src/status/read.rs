@@ -14,6 +14,7 @@ use crate::{
     PlanRunner, Reason, ReasonCode,
     journal::{Journal, whole},
     machine::{Attempt, DoubtKind, Phase, Place, Request, Stage, State, Subtask, Text, add},
+    notifier,
     roster::Roster,
 };
 
@@ -75,6 +76,8 @@ pub(crate) async fn read(
     }
 
     let has_ended = has_ended(state);
+    let is_out_of_budget =
+        state.is_out_of_budget && !has_ended && subtasks.iter().all(|row| !row.claims_held);
     let counted = || {
         subtasks
             .iter()
@@ -89,6 +92,7 @@ pub(crate) async fn read(
         {
             TaskState::NeedsInput
         }
+        () if is_out_of_budget => TaskState::Failed,
         () if !has_ended => TaskState::Running,
         () if any(SubtaskState::Failed) => TaskState::Failed,
         () if any(SubtaskState::Cancelled) => TaskState::Cancelled,
@@ -109,13 +113,27 @@ pub(crate) async fn read(
         owner_epoch: state.epoch,
         coordinator_pid,
         branch: state.land.as_ref().map(|land| land.settings.branch(state.task.as_str())),
-        reason: (!has_ended && !has_coordinator).then(unattended),
+        check: state.land.as_ref().map(|land| land.settings.check.clone()),
+        notify_failure: match state.tables.notify {
+            Some(_) => notifier::failure(&*plans.store, &state.task).await?,
+            None => None,
+        },
+        reason: is_out_of_budget
+            .then(out_of_budget)
+            .or((!has_ended && !has_coordinator).then(unattended)),
         usage,
         started: subtasks.iter().filter_map(|row| row.started).min(),
         ended: subtasks.iter().filter_map(|row| row.ended).max().filter(|_| has_ended),
         replayed: false,
         subtasks,
     })
+}
+
+fn out_of_budget() -> Reason {
+    Reason::new(
+        ReasonCode::Budget,
+        "the task's budget is spent; raise [budget], and run the plan with --amend",
+    )
 }
 
 impl Reading<'_> {
@@ -151,6 +169,9 @@ impl Reading<'_> {
             )),
             (.., Some(&needed)) => {
                 Some(Reason::new(ReasonCode::After, format!("comes after {}", name(needed))))
+            }
+            _ if state.is_out_of_budget => {
+                Some(Reason::new(ReasonCode::Budget, "waits for a larger budget"))
             }
             _ => Some(self.ready(subtask).await?),
         };
@@ -324,6 +345,7 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
         id: subtask.step.id.clone(),
         state,
         checking: attempt.is_some_and(|attempt| attempt.phase == Phase::Checking),
+        check: subtask.step.job.terms.check.clone(),
         host: subtask.step.job.terms.host.clone(),
         attempt: subtask.number(),
         session: attempt.and_then(Attempt::session),
