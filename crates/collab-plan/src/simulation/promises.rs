@@ -68,6 +68,7 @@ impl World {
                     needs.iter().all(|needed| books.completed.contains(needed)),
                     "a dependant runs early"
                 );
+                assert!(!self.state.is_out_of_budget, "an attempt starts under a spent budget");
                 assert!(!books.completed.contains(place), "completed work runs again");
                 assert!(!books.cancelled.contains(place), "an attempt follows a cancel");
                 let failures = books.failures.get(place).copied().unwrap_or(0);

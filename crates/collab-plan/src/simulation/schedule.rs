@@ -220,6 +220,7 @@ impl Schedule {
                 };
                 match (subtask.stage(), subtask.open()) {
                     _ if subtask.stuck.is_some() => {}
+                    (Stage::ToRun, _) if state.is_out_of_budget => {}
                     (_, Some(attempt)) => {
                         assert!(
                             attempt.doubt.is_some(),

@@ -188,6 +188,7 @@ impl World {
             7 => failed(ReasonCode::Auth),
             8 | 9 => deferred(ReasonCode::RateLimit),
             10 => deferred(ReasonCode::CannotStart),
+            11 => deferred(ReasonCode::Budget),
             _ => Turn::Ended(Verdict::completed("done")),
         };
         self.turns.insert(key, next);
