@@ -53,6 +53,9 @@ impl World {
             begun == 0 || live.count() - asking.min(parallel) + begun <= parallel,
             "too many attempts begin work"
         );
+        let opens = |event: &Event| matches!(event, Event::Subtask { change, .. } if matches!(**change, Change::Opened { .. }));
+        let may_open = !self.state.is_out_of_budget;
+        assert!(may_open || !events.iter().any(opens), "an attempt starts under a spent budget");
     }
 
     /// Called before the event is applied.
@@ -68,7 +71,6 @@ impl World {
                     needs.iter().all(|needed| books.completed.contains(needed)),
                     "a dependant runs early"
                 );
-                assert!(!self.state.is_out_of_budget, "an attempt starts under a spent budget");
                 assert!(!books.completed.contains(place), "completed work runs again");
                 assert!(!books.cancelled.contains(place), "an attempt follows a cancel");
                 let failures = books.failures.get(place).copied().unwrap_or(0);

@@ -14,9 +14,6 @@ use self::{
 };
 use crate::{Approvals, ReviewKind, Subject};
 
-/// To change these is to run programs later, so only a pattern that names one accepts it.
-const POWERFUL: [&str; 4] = [".git", ".claude", ".codex", ".mcp.json"];
-
 /// What is accepted and what is declined without asking. Make them with serde, as from this TOML:
 ///
 /// ```toml
@@ -102,12 +99,14 @@ impl Accepts {
                 rules.collect::<Option<_>>().filter(|_| !line.does_more && !line.is_unreadable)?
             }
             ReviewKind::FileChange => {
+                // Hidden files, such as git's or a host's, make programs run later. So only a pattern
+                // that names one accepts it.
                 let covers = |glob: &Glob, path: &Path| {
                     let mut parts =
                         path.strip_prefix(cwd).unwrap_or(path).iter().filter_map(|it| it.to_str());
                     let is_named = |part: &str| glob.as_str().split('/').any(|named| named == part);
                     glob.covers_path(path, cwd)
-                        && parts.all(|it| !POWERFUL.contains(&&*it.to_lowercase()) || is_named(it))
+                        && parts.all(|it| !it.starts_with('.') || is_named(it))
                 };
                 let rules = subject
                     .paths

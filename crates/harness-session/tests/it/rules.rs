@@ -148,6 +148,7 @@ fn a_change_is_accepted_only_if_every_file_is_named_by_a_rule() {
         &["/other/src/a"],
         &["x/README.md"],
         &["src/.git/config"],
+        &["src/.cargo/config.toml"],
         &["src/secret/key"],
     ] {
         assert!(!changing(paths), "{paths:?}");
