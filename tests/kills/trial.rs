@@ -71,6 +71,7 @@ impl Trial {
             "claude" => Claude::new().env_clear().envs(sealed.env()).into_host(),
             _ => Codex::new()
                 .sandbox(Sandbox::DangerFullAccess)
+                .approval_policy(harness_collab::ApprovalPolicy::Untrusted)
                 .env_clear()
                 .envs(sealed.env())
                 .into_host(),
