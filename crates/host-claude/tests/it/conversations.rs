@@ -25,6 +25,9 @@ async fn a_live_holder_blocks_a_resume_and_a_stale_or_reused_pid_does_not() {
         Driver::open(&claude, &sealed, Start::Resume(id.to_uppercase()), Settings::new()).await
     };
 
+    // Under load, the host's note of its session can lag behind the end of its first turn.
+    let noted = async { while claude.inspect(&id).await.unwrap().owner.is_none() {} };
+    tokio::time::timeout(collab_testkit::HANG_GUARD, noted).await.unwrap();
     assert_eq!(alive().await, Some(true));
     assert_eq!(resume().await.err().unwrap().code(), Code::ConversationInUse);
     let pid = claude.inspect(&id).await.unwrap().owner.unwrap().pid.unwrap();
