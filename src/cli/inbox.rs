@@ -1,6 +1,6 @@
 //! `collab inbox`: all that waits for a person.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use collab_core::{
     Code, Error, ReviewId, SessionId,
@@ -60,24 +60,22 @@ pub(super) async fn inbox(context: &mut Context) -> Result<Exit, Error> {
     if let Some(store) = &store {
         let (plans, catalog) =
             (task::runner(context, Arc::clone(store))?, Catalog::new(Arc::clone(store)));
-        for id in plans.tasks(usize::MAX).await? {
-            found.push(plans.status(&id).await.map(|status| of_task(&status)));
+        for id in plans.unsettled().await? {
+            found.push(async { plans.watch(&id).await?.status().await }.await.map(of_task));
         }
         for session in catalog.unsettled().await? {
             found.push(of_session(&catalog, session).await);
         }
     }
+    let mut of_tasks = HashSet::new();
     for found in found {
         match found {
             Ok(items) => {
                 // A task says more about its own attempt than the attempt's session does.
-                let is_new = |it: &Waiting| {
-                    it.task.is_some()
-                        || it.review.is_some()
-                        || all.iter().all(|known: &Waiting| known.session != it.session)
-                };
-                let new: Vec<_> = items.into_iter().filter(is_new).collect();
-                all.extend(new);
+                of_tasks.extend(items.iter().filter(|it| it.task.is_some()).map(|it| it.session));
+                all.extend(items.into_iter().filter(|it| {
+                    it.task.is_some() || it.review.is_some() || !of_tasks.contains(&it.session)
+                }));
             }
             Err(error) if matches!(error.code(), Code::Unsupported | Code::Removed) => {}
             Err(error) => {
@@ -129,20 +127,8 @@ async fn of_session(catalog: &Catalog, session: SessionId) -> Result<Vec<Waiting
     let mut items = Vec::new();
     for review in &status.reviews {
         let since = asked.iter().find(|(id, _)| *id == review.id).map(|(_, at)| *at).or(latest);
-        let how = match review.subject.questions.len() {
-            0 => "accept",
-            1 => "accept --text ANSWER",
-            _ => "accept --input JSON",
-        };
-        let warning = if review.subject.unsandboxed { "(unsandboxed) " } else { "" };
-        let (summary, command) = (
-            format!("{warning}{}", review.subject.summary),
-            format!("collab answer {session} {} {how}", review.id),
-        );
-        items.push(Waiting {
-            review: Some(review.id),
-            ..Waiting::new("review", &summary, command, since)
-        });
+        let item = Waiting::new("review", &review.headline(), review.command(session), since);
+        items.push(Waiting { review: Some(review.id), ..item });
     }
     let mut add =
         |kind, summary: &str, command| items.push(Waiting::new(kind, summary, command, latest));
@@ -173,7 +159,7 @@ async fn of_session(catalog: &Catalog, session: SessionId) -> Result<Vec<Waiting
     Ok(items.into_iter().map(|it| Waiting { session: Some(session), ..it }).collect())
 }
 
-fn of_task(status: &TaskStatus) -> Vec<Waiting> {
+fn of_task(status: TaskStatus) -> Vec<Waiting> {
     let (task, mut items) = (shell_word(status.task.as_str()), Vec::new());
     for subtask in &status.subtasks {
         let Some(reason) = &subtask.reason else { continue };

@@ -14,9 +14,9 @@ pub(super) async fn stop_all(context: &mut Context) -> Result<Exit, Error> {
     let (plans, mut problems) = (task::runner(context, Arc::clone(&store))?, Vec::new());
 
     // Tasks go first, or their coordinators would start new sessions.
-    for id in plans.tasks(usize::MAX).await? {
+    for id in plans.unsettled().await? {
         let cancelled = async {
-            if plans.status(&id).await?.subtasks.iter().all(|it| it.ended.is_some()) {
+            if plans.watch(&id).await?.status().await?.ended.is_some() {
                 return Ok(None);
             }
             plans.cancel_all(&id).await?;

@@ -1,7 +1,11 @@
-//! The process that gets killed. It sees each change through as a coordinator would, and keeps its
+//! The process that gets killed at named steps. It sees each change through as a coordinator would, and keeps its
 //! own progress in files.
 
-use std::{env, fs, path::PathBuf, process::ExitCode};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use collab_git::{Change, Landing, Message, Outcome, Repository, Settings};
 use futures_util::future::join_all;
@@ -10,7 +14,7 @@ use harness_collab::Sqlite;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// It fails on a file `bad`, and on `left` with `right`. It notes each commit that passes.
-const CHECK: &str = "test ! -e ~/on-check || . ~/on-check; sleep 0.03
+pub(crate) const CHECK: &str = "test ! -e ~/on-check || . ~/on-check; sleep 0.03
     test ! -e bad && ! { test -e left && test -e right; } && git rev-parse HEAD >>~/passed";
 
 /// The first argument is the remote or a dash, and the others name the changes.
@@ -77,8 +81,14 @@ async fn see_through(landing: &Landing, name: &str) -> Result {
     Ok(())
 }
 
+/// What became of a change, and the ref of its work.
+pub(crate) fn end(home: &Path, name: &str) -> (Outcome, String) {
+    let read = |kind| fs::read_to_string(home.join(format!("{name}.{kind}"))).unwrap();
+    (serde_json::from_str(&read("outcome")).unwrap(), read("work"))
+}
+
 /// Adds a file of the change's name. `one` and `two` also add a line to one file, and so conflict.
-fn edit(root: &std::path::Path, name: &str) -> Result {
+fn edit(root: &Path, name: &str) -> Result {
     fs::write(root.join(name), name.repeat(20_000))?;
     if ["one", "two"].contains(&name) {
         let shared = fs::read_to_string(root.join("shared"))?;

@@ -1,10 +1,11 @@
-//! SIGKILL of a lander, its checks and its `git`, at named steps and at random moments.
+//! SIGKILL of a coordinator or a lander, its checks and its `git`, at named steps and at random moments.
 //!
 //! With no arguments this runs one kill at each named step, and a few at random moments.
 //! `--random N [--seed S]` runs all at the named steps, and N random ones. Any other word picks cases
 //! by name. This program is also the lander that gets killed, which is why it has a `main` of its own.
 
 mod lander;
+mod plan;
 mod random;
 mod steps;
 mod trial;

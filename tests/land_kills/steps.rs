@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     Case,
-    trial::{Target, Trial, count},
+    trial::{Runner, Target, Trial, count},
 };
 
 /// Each step, by a pattern for the arguments of its `git`.
@@ -98,7 +98,7 @@ fn case(
     prepare: impl FnOnce(&Trial) + Send + std::panic::UnwindSafe + 'static,
 ) -> Case {
     let run = move || {
-        let trial = Trial::new(target, &["one", "two"]);
+        let trial = Trial::new(Runner::Lander, target, &["one", "two"]);
         prepare(&trial);
         trial.reap(trial.start());
         assert!(trial.sealed.home().join("struck").exists(), "the step never came");

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
+    fs::{self, File},
     os::unix::process::ExitStatusExt,
     process::{Child, Stdio},
     sync::Mutex,
@@ -12,6 +13,8 @@ use std::{
 
 use collab_git::Outcome;
 use collab_testkit::{HANG_GUARD, Sealed};
+
+use crate::{lander, plan};
 
 const PROJECT: &str =
     "git config --global user.name Tester; git config --global user.email tester@example.com
@@ -27,8 +30,16 @@ pub(crate) enum Target {
     Remote,
 }
 
+/// The process that lands.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Runner {
+    Lander,
+    Coordinator,
+}
+
 pub(crate) struct Trial {
     pub sealed: Sealed,
+    runner: Runner,
     target: Target,
     names: &'static [&'static str],
 }
@@ -50,8 +61,8 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 impl Trial {
-    pub(crate) fn new(target: Target, names: &'static [&'static str]) -> Self {
-        let trial = Self { sealed: Sealed::new(), target, names };
+    pub(crate) fn new(runner: Runner, target: Target, names: &'static [&'static str]) -> Self {
+        let trial = Self { sealed: Sealed::new(), runner, target, names };
         trial.sh(PROJECT);
         trial.sh(match target {
             Target::CheckedOut => "true",
@@ -80,27 +91,44 @@ impl Trial {
     pub(crate) fn start(&self) -> Child {
         let mut command = self.sealed.command(env::current_exe().unwrap());
         command.args(["--lander", if self.target == Target::Remote { "origin" } else { "-" }]);
+        command.args(self.names);
+        if self.runner == Runner::Coordinator {
+            command = plan::coordinator(self, self.target, self.names);
+        }
         let path = self.sealed.env().into_iter().find(|(name, _)| name == "PATH").unwrap().1;
         command.env("PATH", format!("{}/bin:{path}", self.sealed.home().display()));
-        command.args(self.names).stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+        let said = File::create(self.sealed.home().join("said")).unwrap();
+        command.stdin(Stdio::null()).stdout(said.try_clone().unwrap()).stderr(said).spawn().unwrap()
+    }
+
+    /// Has the agents work with no coordinator, so that the kills fall on saving and landing.
+    pub(crate) fn let_agents_work(&self) {
+        let mut coordinator = self.start();
+        let prompted = || self.sealed.model().requests().len() >= self.names.len();
+        wait_until("every agent has begun", prompted);
+        coordinator.kill().unwrap();
+        coordinator.wait().unwrap();
+        self.wait_for_quiet();
     }
 
     /// Waits for a lander, and says whether it finished. One that was not killed may only stop for
     /// a lock that nobody could prove to be its own, or for a kill on the remote's side.
     pub(crate) fn reap(&self, mut lander: Child) -> bool {
         wait_until("the lander ends", || lander.try_wait().unwrap().is_some());
-        let output = lander.wait_with_output().unwrap();
-        if output.status.success() || output.status.signal().is_some() {
-            return output.status.success();
+        let status = lander.wait().unwrap();
+        // A plan with a bad change fails.
+        let has_ended = status.code() == Some(i32::from(self.runner == Runner::Coordinator));
+        if has_ended || status.signal().is_some() {
+            return has_ended;
         }
-        let said = String::from_utf8_lossy(&output.stderr);
+        let said = fs::read_to_string(self.sealed.home().join("said")).unwrap();
         self.wait_for_quiet();
         let empty = "cd $(git rev-parse --git-dir); find HEAD.lock refs/heads -name '*.lock'";
         if self.target == Target::Remote {
             self.at_target(&format!("{empty} -delete 2>/dev/null || true"));
             count("stops for a kill on the remote's side");
         } else {
-            assert!(said.starts_with("stuck") && said.contains(".lock"), "{said}");
+            assert!(said.contains("stuck") && said.contains(".lock"), "{said}");
             self.sh(&format!("{empty} -empty -delete 2>/dev/null || true"));
             count("stops for an empty lock, which a person then removed");
         }
@@ -134,11 +162,16 @@ impl Trial {
             );
         }
         let (history, mut failed) = (self.at_target("git log --format='%H %s' main"), Vec::new());
-        for name in self.names {
-            let outcome = fs::read(self.sealed.home().join(format!("{name}.outcome"))).unwrap();
+        let ends = match self.runner {
+            Runner::Coordinator => plan::ends(self),
+            Runner::Lander => {
+                self.names.iter().map(|name| lander::end(self.sealed.home(), name)).collect()
+            }
+        };
+        for (name, (outcome, work)) in self.names.iter().zip(ends) {
             let holding: Vec<_> =
                 history.lines().filter(|line| line.ends_with(&format!(" {name}"))).collect();
-            match serde_json::from_slice(&outcome).unwrap() {
+            match outcome {
                 Outcome::Landed { commit } => {
                     assert_eq!(holding, [format!("{commit} {name}")]);
                     assert!(
@@ -148,9 +181,7 @@ impl Trial {
                 Outcome::Failed { .. } if holding.is_empty() => failed.push(*name),
                 outcome => panic!("{name}: {outcome:?}, and the history is\n{history}"),
             }
-            assert!(
-                self.sh(&format!("git show $(cat ~/{name}.work):{name}")) == name.repeat(20_000)
-            );
+            assert!(self.sh(&format!("git show {work}:{name}")) == name.repeat(20_000));
         }
         if self.names.contains(&"bad") {
             assert!(matches!(failed[..], ["bad", "left" | "right"]), "{failed:?}");

@@ -1,7 +1,6 @@
 //! The one builder through which `git`, checks and `setup` are run.
 
 use std::{
-    collections::VecDeque,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -10,8 +9,7 @@ use std::{
 };
 
 use collab_core::{Code, Error, store::STORE_VARIABLES};
-use proc_group::{Captured, Command, Exit, Grace, Limits, Scope, SpawnError, Tree};
-use tokio::time::timeout;
+use proc_group::{Captured, Command, Exit, Grace, Limits, Scope, SpawnError};
 
 use crate::{Result, files, guard::Guard};
 
@@ -292,8 +290,9 @@ impl Call {
             let began = Instant::now();
             let tree = command.spawn().await.map_err(unstarted)?;
             guard.note(Some(tree.identity())).await?;
-            let mut tail = VecDeque::new();
-            let exit = timeout(self.limit, collect(&tree, &mut tail)).await.ok();
+            // If the gate is dead, its exit says so.
+            let _ = tree.write_line("").await;
+            let (exit, output) = tree.stdout_tail(self.limit, TAIL_BYTES).await;
             if !tree.stop(Grace::none()).await.into_report().stopped() {
                 let message = format!("a process in {} cannot be stopped", self.dir.display());
                 return Err(Error::new(Code::ProofInsufficient, message));
@@ -302,7 +301,6 @@ impl Call {
 
             self.log(exit, began);
             if !was_killed(exit) || tries.next().is_none() {
-                let output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
                 return Ok(Ended { exit, output });
             }
         }
@@ -359,19 +357,6 @@ fn was_killed(exit: Option<Exit>) -> bool {
 
 fn unstarted(error: SpawnError) -> Error {
     Error::new(Code::GitFailed, error.to_string()).with_source(error)
-}
-
-async fn collect(tree: &Tree, tail: &mut VecDeque<u8>) -> Exit {
-    // If the gate is dead, its exit says so.
-    let _ = tree.write_line("").await;
-    if let Some(mut lines) = tree.take_stdout() {
-        while let Some(line) = lines.next().await {
-            tail.extend(line.unwrap_or_else(|error| format!("[{error}]").into_bytes()));
-            tail.push_back(b'\n');
-            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-        }
-    }
-    tree.exited().await
 }
 
 pub(crate) fn line(bytes: &[u8]) -> String {

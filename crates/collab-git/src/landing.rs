@@ -70,7 +70,8 @@ impl LandingBuilder {
         settings.validate()?;
         let signing = repository.git().to("config --type=bool --default=false commit.gpgSign");
         let ((), signs) = tokio::try_join!(require_identity(&repository), signing.line())?;
-        let pool = Arc::new(Pool::open(&store, &repository, &home).await?);
+        let pool = Arc::new(Pool::open(&store, &repository, &owner, &home).await?);
+        let repository = pool.repository.clone();
         let target = Target::open(&repository, &settings, &owner).await?;
         let queue = Queue::open(&store, target.digest()).await?;
         let (signs, moves) = (signs == "true", TaskTracker::new());

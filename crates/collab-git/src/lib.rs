@@ -8,6 +8,7 @@ mod journal;
 mod landing;
 mod merge;
 mod message;
+mod programs;
 mod queue;
 mod repository;
 mod settings;

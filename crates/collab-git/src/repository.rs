@@ -1,8 +1,7 @@
 //! Finding a repository, and reading from it.
 
 use std::{
-    collections::BTreeMap,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -17,31 +16,26 @@ use crate::{
     call::{self, Call, Environment, fields},
     files,
     guard::Guard,
+    programs::Programs,
 };
 
 /// The first with `merge-tree --write-tree`.
 const OLDEST_GIT: Version = (2, 38);
 
-/// The keys that name a program which one of our steps could run.
-const PROGRAM_KEYS: &str = "^(filter\\..*|merge\\..*\\.driver|gpg\\..*(program|command)\
-    |core\\.(sshcommand|askpass|gitproxy|alternaterefscommand)|credential\\..*helper\
-    |remote\\..*\\.(uploadpack|receivepack|vcs))$";
-
 type Version = (u32, u32);
-type Config = BTreeMap<Vec<u8>, Vec<Vec<u8>>>;
 
 /// The user's checkout of a git repository.
 #[derive(Debug, Clone)]
 pub struct Repository(Arc<Found>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Found {
     environment: Environment,
     version: Version,
     root: PathBuf,
     git_dir: PathBuf,
     common_dir: PathBuf,
-    programs: Config,
+    programs: Programs,
 }
 
 /// A commit, and the files in it.
@@ -67,7 +61,7 @@ impl Repository {
         let environment = Environment::new(variables);
         let version = version(&environment).await?;
         let (root, git_dir, common_dir) = locate(&environment, dir.as_ref()).await?;
-        let programs = programs(&Call::git_in(&environment, &root, &git_dir)).await?;
+        let programs = Programs::read(&Call::git_in(&environment, &root, &git_dir)).await?;
         Ok(Self(Arc::new(Found { environment, version, root, git_dir, common_dir, programs })))
     }
 
@@ -76,7 +70,7 @@ impl Repository {
         let environment = Environment::new(std::env::vars_os());
         let version = version(&environment).await?;
         let [root, git_dir, common_dir] = [(); 3].map(|()| common_dir.to_owned());
-        let programs = programs(&Call::git_in(&environment, &root, &git_dir)).await?;
+        let programs = Programs::read(&Call::git_in(&environment, &root, &git_dir)).await?;
         Ok(Self(Arc::new(Found { environment, version, root, git_dir, common_dir, programs })))
     }
 
@@ -136,25 +130,18 @@ impl Repository {
         Guard::take(&self.common_dir().join("collab").join(name)).await
     }
 
-    /// Has `git` run only the programs that were configured when the repository was opened. Whoever
-    /// works in a worktree shares its configuration, and may have named others since.
-    pub(crate) async fn pinned(&self, mut git: Call) -> Result<Call> {
-        for (key, values) in programs(&git).await? {
-            let then = self.0.programs.get(&key);
-            if then != Some(&values) {
-                let nothing = match key.rsplit(|byte| *byte == b'.').next() {
-                    Some(b"driver" | b"required") => "false",
-                    Some(b"sshcommand") => "ssh",
-                    _ => "",
-                };
-                let key = OsStr::from_bytes(&key);
-                git = git.set(key, nothing);
-                for value in then.into_iter().flatten() {
-                    git = git.set(key, OsStr::from_bytes(value));
-                }
-            }
-        }
-        Ok(git)
+    /// The programs that were configured when it was opened.
+    pub(crate) fn programs(&self) -> &Programs {
+        &self.0.programs
+    }
+
+    pub(crate) fn with_programs(&self, programs: Programs) -> Self {
+        Self(Arc::new(Found { programs, ..Found::clone(&self.0) }))
+    }
+
+    /// Has `git` run only its [programs](Self::programs).
+    pub(crate) async fn pinned(&self, git: Call) -> Result<Call> {
+        self.0.programs.pin(git).await
     }
 
     /// The commit that a revision names, if any.
@@ -264,15 +251,4 @@ pub(crate) async fn locate(
         Ok(files::path(answer.strip_suffix(b"\n").unwrap_or(&answer)))
     };
     tokio::try_join!(ask("--show-toplevel"), ask("--git-dir"), ask("--git-common-dir"))
-}
-
-async fn programs(git: &Call) -> Result<Config> {
-    let found = git.to("config -z --get-regexp").arg(PROGRAM_KEYS).answer().await?;
-    let mut config = Config::new();
-    for entry in fields(&found.unwrap_or_default()) {
-        let mut parts = entry.splitn(2, |byte| *byte == b'\n');
-        let key = parts.next().unwrap_or_default().to_vec();
-        config.entry(key).or_default().push(parts.next().unwrap_or(b"true").to_vec());
-    }
-    Ok(config)
 }

@@ -19,6 +19,7 @@ mod reason;
 mod remove;
 mod roster;
 mod runner;
+mod settled;
 #[cfg(test)]
 mod simulation;
 mod staging;

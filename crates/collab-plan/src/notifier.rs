@@ -3,7 +3,7 @@
 //! What is due follows from the task's status, and a stream beside its record has what was sent. So
 //! after a crash the next coordinator sends the rest.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
 use collab_core::{
     Error,
@@ -12,7 +12,7 @@ use collab_core::{
 };
 use harness_session::{Notification, Notify, Occasion};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, time::timeout};
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
     PlanRunner, ReasonCode, SubtaskState, TaskState, TaskStatus,
@@ -68,39 +68,57 @@ async fn write(
     }
 }
 
-/// Sends what is due, until the run `is_over` and nothing is left.
+/// Sends what is due, until the run `is_over` and nothing is left. `changes` are the driver's.
 pub(crate) async fn run(
     plans: &PlanRunner,
     task: &TaskId,
+    mut changes: watch::Receiver<bool>,
     mut is_over: watch::Receiver<bool>,
 ) -> Result<(), Error> {
+    tokio::select! {
+        biased;
+        _ = changes.wait_for(|notifies| *notifies) => {}
+        _ = is_over.wait_for(|is_over| *is_over) => return Ok(()),
+    }
     let (store, mut journal) = (&*plans.store, plans.journal(task).await?);
     let (mut cursor, mut sent, mut failures) = (Cursor::after(stream(task), 0), HashSet::new(), 0);
     loop {
         let is_last = *is_over.borrow();
         journal.catch_up(|_| ()).await?;
-        let Some(notify) = journal.state.tables.notify.clone() else { return Ok(()) };
         let mut has_failed = false;
-        for notification in due(&notify, &status::read(plans, &journal, Texts::Starts).await?) {
-            let delivered =
-                read(store, &mut cursor).await?.into_iter().filter(|it| it.failure.is_none());
-            sent.extend(delivered.map(|it| it.id));
-            if sent.contains(&notification.id) {
-                continue;
-            }
-            let failure = notify.deliver(&notification).await.err().map(|error| error.to_string());
-            has_failed = failure.is_some();
-            write(store, task, cursor.head(), &Delivery { id: notification.id, failure }).await?;
-            if has_failed {
-                break;
+        if let Some(notify) = journal.state.tables.notify.clone() {
+            for notification in due(&notify, &status::read(plans, &journal, Texts::Starts).await?) {
+                if !sent.contains(&notification.id) {
+                    let stored = read(store, &mut cursor).await?.into_iter();
+                    sent.extend(stored.filter(|it| it.failure.is_none()).map(|it| it.id));
+                }
+                if sent.contains(&notification.id) {
+                    continue;
+                }
+                let failure = notify.deliver(&notification).await.err().map(|it| it.to_string());
+                has_failed = failure.is_some();
+                write(store, task, cursor.head(), &Delivery { id: notification.id, failure })
+                    .await?;
+                if has_failed {
+                    break;
+                }
             }
         }
         failures = if has_failed { failures + 1 } else { 0 };
         if is_last && (!has_failed || failures >= TRIES_BEFORE_LEAVING) {
             return Ok(());
         }
-        let pause: Duration = doubling(1_000, failures, 60_000);
-        let _ = timeout(pause, is_over.wait_for(|is_over| *is_over && !is_last)).await;
+        // The pause also bounds how often a large task's status is worked out.
+        let next_round = async {
+            sleep(doubling(1_000, failures, 60_000)).await;
+            if !has_failed {
+                let _ = changes.changed().await;
+            }
+        };
+        tokio::select! {
+            () = next_round => {}
+            _ = is_over.wait_for(|is_over| *is_over && !is_last) => {}
+        }
     }
 }
 

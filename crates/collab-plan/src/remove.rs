@@ -4,13 +4,14 @@ use std::{collections::HashSet, sync::Arc};
 
 use collab_core::{
     Code, Digest, Error, SessionId,
+    store::StreamState,
     task::{Body, Ledger, Task, TaskId},
 };
-use harness_session::{Catalog, HeldLease};
+use harness_session::{Catalog, HeldLease, SharedBudget};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{PlanRunner, status};
+use crate::{PlanRunner, notifier, status};
 
 /// What a task's entries name.
 #[derive(Default)]
@@ -49,6 +50,12 @@ impl PlanRunner {
         }
         for digest in self.unshared(journal.task(), evidence).await? {
             journal.task().evidence().remove(digest, transaction.writes()).await?;
+        }
+        let budget = SharedBudget::new(Arc::clone(&self.store), id.as_str());
+        for stream in [budget.stream(), &notifier::stream(id)] {
+            if let StreamState::Live { head, .. } = self.store.state(stream).await? {
+                transaction.writes().stream(stream, head).remove();
+            }
         }
         transaction.remove_task();
         let changed =

@@ -300,9 +300,10 @@ impl Run {
         let attempts =
             |state: &State| state.subtasks.iter().map(|it| u64::from(it.number())).sum::<u64>();
         let before = attempts(&journal.state);
-        let (task, notifies) = (journal.state.task.clone(), journal.state.tables.notify.is_some());
+        let task = journal.state.task.clone();
         let mut driver =
             Driver::new(&plans, journal, Actor::Coordinator(MachineId::current()), None);
+        let changes = driver.changes.subscribe();
         let coordinated = async {
             loop {
                 driver.run().await?;
@@ -324,16 +325,14 @@ impl Run {
             end.send_replace(true);
             coordinated
         };
-        let notify = || notifier::run(&plans, &task, is_over.clone());
         let (coordinated, notified) =
-            tokio::join!(coordinated, async { if notifies { notify().await } else { Ok(()) } });
+            tokio::join!(coordinated, notifier::run(&plans, &task, changes, is_over));
         driver.journal.landing.close().await;
         coordinated.and(notified)?;
-        // An amendment has brought it.
-        if !notifies && driver.journal.state.tables.notify.is_some() {
-            notify().await?;
-        }
         let status = status::read(&plans, &driver.journal, Texts::Whole).await?;
+        if status::has_ended(&driver.journal.state) && status.notify_failure.is_none() {
+            plans.mark_settled(&driver.journal).await?;
+        }
         Ok(TaskStatus {
             replayed: had_ended && attempts(&driver.journal.state) == before,
             ..status

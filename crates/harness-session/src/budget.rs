@@ -152,6 +152,11 @@ impl SharedBudget {
         Self { store, stream: StreamName::new("budget", name) }
     }
 
+    /// The stream that keeps it.
+    pub fn stream(&self) -> &StreamName {
+        &self.stream
+    }
+
     /// Its limits, and what has been spent.
     pub async fn balance(&self) -> Result<Balance, Error> {
         Ok(self.load().await?.0)

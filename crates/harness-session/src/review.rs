@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use collab_core::{Code, Digest, Error, ReviewId, TurnId, task::real_path};
+use collab_core::{Code, Digest, Error, ReviewId, SessionId, TurnId, task::real_path};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -152,6 +152,22 @@ pub enum Choice {
 }
 
 impl Review {
+    /// Its summary, after a warning if it would leave the sandbox.
+    pub fn headline(&self) -> String {
+        let warning = if self.subject.unsandboxed { "(unsandboxed) " } else { "" };
+        format!("{warning}{}", self.subject.summary)
+    }
+
+    /// The `collab` command that accepts or answers it.
+    pub fn command(&self, session: SessionId) -> String {
+        let answer = match self.subject.questions.len() {
+            0 => "",
+            1 => " --text ANSWER",
+            _ => " --input JSON",
+        };
+        format!("collab answer {session} {} accept{answer}", self.id)
+    }
+
     pub(crate) fn stale(review: ReviewId) -> Error {
         let message =
             format!("review {review} is not waiting: it is unknown, altered, withdrawn or ended");

@@ -1,7 +1,9 @@
 //! The handle to a running tree.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::timeout;
 
@@ -72,6 +74,24 @@ impl Tree {
     /// Waits for the leader to end. Its descendants may run on. Cancel-safe.
     pub async fn exited(&self) -> Exit {
         leader_exit(&self.0.owner.status).await
+    }
+
+    /// Reads stdout to its end and waits for the leader, for at most `limit`. Gives how the leader
+    /// ended, unless time ran out, and the last `bytes` of its output.
+    pub async fn stdout_tail(&self, limit: Duration, bytes: usize) -> (Option<Exit>, String) {
+        let mut tail = VecDeque::new();
+        let read = async {
+            if let Some(mut lines) = self.take_stdout() {
+                while let Some(line) = lines.next().await {
+                    tail.extend(line.unwrap_or_else(|error| format!("[{error}]").into_bytes()));
+                    tail.push_back(b'\n');
+                    tail.drain(..tail.len().saturating_sub(bytes));
+                }
+            }
+            self.exited().await
+        };
+        let exit = timeout(limit, read).await.ok();
+        (exit, String::from_utf8_lossy(tail.make_contiguous()).into_owned())
     }
 
     /// How the leader ended, if it has.

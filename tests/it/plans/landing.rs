@@ -15,13 +15,16 @@ on_both_hosts!(six_fixes_end_as_they_should_and_the_target_is_always_green);
 const TEST: &str =
     "! grep -qE '^(broken|<<<<<<<)' -- *.txt && ! { test -e left.txt && test -e right.txt; }";
 
-/// What each agent does, from the files that it finds.
-const FIX: &str = r#"case $1 in
-good) echo fixed > good.txt ;;
-bad) echo broken > bad.txt ;;
-one | two) if grep -q '<<<<<<<' shared.txt; then echo 'one and two' > shared.txt; else echo $1 > shared.txt; fi ;;
-left | right) if test -e left.txt && test -e right.txt; then mv $1.txt mended.txt; else echo $1 > $1.txt; fi ;;
-esac"#;
+/// What an agent does at first, and when its work comes back. Both hosts run these commands unasked.
+fn fix(id: &str) -> String {
+    match id {
+        "good" | "bad" => format!("@@run cp {id} {id}.txt"),
+        "one" | "two" => {
+            format!("@@run cp {id} shared.txt\n@@if conflicts @@run cp both shared.txt")
+        }
+        _ => format!("@@run touch {id}.txt\n@@if check fails @@run mv {id}.txt mended.txt"),
+    }
+}
 
 /// An agent's edit, in the way that its host allows unasked in a worktree.
 fn edit(host: &str, id: &str, command: &str, keys: &str) -> String {
@@ -32,7 +35,15 @@ fn edit(host: &str, id: &str, command: &str, keys: &str) -> String {
 
 async fn six_fixes_end_as_they_should_and_the_target_is_always_green(host: &str) {
     let collab = Collab::new();
-    collab.repository(&[("test.sh", TEST), ("fix.sh", FIX), ("shared.txt", "start\n")]);
+    collab.repository(&[
+        ("test.sh", TEST),
+        ("shared.txt", "start\n"),
+        ("good", "fixed\n"),
+        ("bad", "broken\n"),
+        ("one", "one\n"),
+        ("two", "two\n"),
+        ("both", "one and two\n"),
+    ]);
     // No work is offered for landing until all six have started from the same tip.
     let begun = collab.sealed.home().join("begun");
     fs::create_dir(&begun).unwrap();
@@ -41,10 +52,10 @@ async fn six_fixes_end_as_they_should_and_the_target_is_always_green(host: &str)
         begun.display()
     );
     let fix = |id: &str| {
-        edit(
-            host,
+        asking(
             id,
-            &format!("sh fix.sh {id}"),
+            host,
+            &fix(id),
             &format!("title = 'Fix {id}'\nretries = {}\n{together}", u8::from(id.len() > 3)),
         )
     };
@@ -240,51 +251,5 @@ async fn cancelled_work_is_saved_and_never_lands() {
 
     collab.ok(&["task", "retry", "t", "queued"]).await;
     assert_eq!(standing(collab.run_plan("t").await.exits(1), "queued"), ("completed", 2, false));
-    collab.no_process_is_left().await;
-}
-
-#[tokio::test]
-async fn each_subtask_lands_once_however_often_the_coordinator_is_killed() {
-    const SUBTASKS: usize = 6;
-    let seed = std::env::var("COLLAB_TEST_SEED").map_or(7, |seed| seed.parse().unwrap());
-    let (collab, mut random) = (Collab::new(), fastrand::Rng::with_seed(seed));
-    collab.repository(&[]);
-    let steps =
-        (0..SUBTASKS).map(|n| edit("codex", &format!("s{n}"), &format!("echo {n} >> out-{n}"), ""));
-    collab.plan(
-        "t",
-        &["parallel = 2\n[land]\ninto = 'main'\ncheck = 'true'\n".to_owned()]
-            .into_iter()
-            .chain(steps)
-            .collect::<Vec<_>>(),
-    );
-    let mut kills = 0;
-    loop {
-        let mut run = collab.start_plan("t");
-        for _ in 0..random.usize(1..8) {
-            run.next().await;
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(random.u64(..60))).await;
-        run.signal_group(Signal::SIGKILL);
-        if !run.finish().await.of_type("task").is_empty() {
-            break;
-        }
-        kills += 1;
-    }
-    let finished = collab.run_plan("t").await;
-    assert!(kills >= 3, "seed {seed}: only {kills} kills");
-    for n in 0..SUBTASKS {
-        assert_eq!(
-            standing(finished.exits(0), &format!("s{n}")),
-            ("completed", 1, false),
-            "seed {seed}"
-        );
-        assert_eq!(collab.read(&format!("out-{n}")), format!("{n}\n"), "seed {seed}");
-    }
-    assert_eq!(
-        collab.git(&["rev-list", "--count", "main"]),
-        (SUBTASKS + 1).to_string(),
-        "seed {seed}"
-    );
     collab.no_process_is_left().await;
 }

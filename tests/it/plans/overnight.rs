@@ -98,3 +98,26 @@ async fn a_plan_has_rules_tells_of_its_end_once_that_works_and_reports_it() {
     ];
     assert!(parts.iter().all(|part| report.contains(part)), "{report}");
 }
+
+#[tokio::test]
+async fn a_task_ends_when_its_time_is_spent() {
+    let collab = Collab::new();
+    let plan = "id = 't'\n[budget]\ntime = '1s'\n[[subtask]]\nid = 'a'\nhost = 'codex'\nprompt = '@@hold a'";
+    collab.write("plan.toml", plan);
+    let ended = collab.json(&["task", "run", "plan.toml"]).await;
+    assert_eq!(ended.exits(1)["reason"]["code"], "budget");
+    collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn a_task_that_has_ended_is_left_alone_until_it_is_retried() {
+    let collab = Collab::new();
+    let plan = "id = 't'\n[defaults]\nhost = 'codex'\n[[subtask]]\nid = 'a'\nprompt = '@@fail 401'\n\
+                [[subtask]]\nid = 'b'\nafter = 'a'\nprompt = '@@say no'";
+    collab.write("plan.toml", plan);
+    collab.json(&["task", "run", "plan.toml"]).await.exits(1);
+    assert_eq!(collab.json(&["stop", "--all"]).await.lines, [Value::Null; 0]);
+    assert_eq!(collab.json(&["inbox"]).await.lines, [Value::Null; 0]);
+    collab.ok(&["task", "retry", "t"]).await;
+    assert_eq!(collab.ok(&["inbox"]).await["kind"], "no_coordinator");
+}

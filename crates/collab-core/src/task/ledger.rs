@@ -65,6 +65,11 @@ impl Ledger {
         self.replica.state()
     }
 
+    /// How far it has read.
+    pub fn position(&self) -> u64 {
+        self.replica.position()
+    }
+
     /// Reads on, and says whether that reached the end. Cancel-safe.
     pub async fn next_page(&mut self) -> Result<(Vec<Entry>, bool), Error> {
         let mut entries = Vec::new();

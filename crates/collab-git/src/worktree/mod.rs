@@ -23,7 +23,7 @@ pub use self::{
     gc::{RecordedWorktree, worktrees},
     pool::Holder,
 };
-use crate::{Result, Work, call::Call, files, queue::Lander};
+use crate::{Result, Work, call::Call, files, programs::Programs, queue::Lander};
 
 /// A folder with a checkout of its own, for one piece of work. Dropping this value leaves it held.
 ///
@@ -90,7 +90,9 @@ impl Worktree {
                 format!("{} was never made ready, and holds no new work", self.path.display());
             return Err(Error::new(Code::InvalidArgument, message));
         };
-        let repository = &self.lander.repository;
+        let (repository, store) = (&self.lander.repository, &*self.lander.pool.journal.store);
+        let programs = Programs::read(&repository.git()).await?;
+        programs.judged(store, repository, &self.holder.owner, false).await?;
         let scan = checkout.scan(&held, ready).await?;
         let mut work = checkout.keep(&held, label, &scan).await?;
         let protected = self.lander.settings.protected_pathspecs();

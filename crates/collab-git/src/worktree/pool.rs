@@ -120,6 +120,17 @@ impl Model for Slots {
 }
 
 impl Slots {
+    /// Whether one of the owner's worktrees was handed over, and has not been saved since.
+    fn is_in_use_by(&self, owner: &str) -> bool {
+        self.by_path.values().any(|slot| match slot {
+            Slot::Held(held) if held.holder.owner == owner => {
+                let saved = held.saved.last().map(|saved| &saved.work.commit);
+                matches!(&held.stage, Stage::Ready(ready) if ready.carried.as_ref() == saved)
+            }
+            _ => false,
+        })
+    }
+
     pub(super) fn path_of(&self, holder: &Holder) -> Option<PathBuf> {
         let is_held = |slot: &Slot| matches!(slot, Slot::Held(held) if held.holder == *holder);
         self.by_path.iter().find(|(_, slot)| is_held(slot)).map(|(path, _)| path.clone())
@@ -128,7 +139,8 @@ impl Slots {
 
 #[derive(Debug)]
 pub(crate) struct Pool {
-    repository: Repository,
+    /// With only the programs that the owner trusts.
+    pub repository: Repository,
     folder: PathBuf,
     pub(super) journal: Journal<Slots>,
 }
@@ -137,6 +149,7 @@ impl Pool {
     pub(crate) async fn open(
         store: &Arc<dyn Store>,
         repository: &Repository,
+        owner: &str,
         home: &Path,
     ) -> Result<Self> {
         let (digest, home) = (repository.digest(&[]), real(home).await?);
@@ -158,8 +171,10 @@ impl Pool {
         // The checkout may be in a folder that others cannot enter, and so must its copies be.
         files::with("make", &folder, |it| DirBuilder::new().recursive(true).mode(0o700).create(it))
             .await?;
-        let journal = Journal::open(store, StreamName::new(KIND, digest)).await?;
-        Ok(Self { repository: repository.clone(), folder, journal })
+        let journal = Journal::<Slots>::open(store, StreamName::new(KIND, digest)).await?;
+        let is_idle = !journal.view().await?.is_in_use_by(owner);
+        let programs = repository.programs().judged(&**store, repository, owner, is_idle).await?;
+        Ok(Self { repository: repository.with_programs(programs), folder, journal })
     }
 
     /// A worktree that only checks have used.

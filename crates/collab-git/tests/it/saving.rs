@@ -151,6 +151,27 @@ async fn no_program_that_was_named_from_a_worktree_is_run() {
 }
 
 #[tokio::test]
+async fn a_restart_trusts_what_the_user_has_configured_and_not_what_a_worktree_has() {
+    for is_saved in [false, true] {
+        let scratch = Scratch::new();
+        scratch.program("planted", "touch ~/ran; cat");
+        let worktree = scratch.open().await.worktree("fix").await.unwrap();
+        let script = "printf 'a filter=agent\nb filter=user\n' >.gitattributes; echo 1 >a
+            git config filter.agent.clean planted; git config filter.agent.smudge planted";
+        scratch.sh_in(worktree.path(), script);
+        if is_saved {
+            worktree.save("1").await.unwrap();
+        }
+        assert_landed(scratch.land("fix", "true").await);
+
+        scratch.sh("git config filter.user.clean 'tr a-z A-Z'; echo B >b; git add b");
+        scratch.sh("git -c filter.agent.clean= commit -qm Filter");
+        assert_landed(scratch.land("next", "echo 2 >a; echo c >b").await);
+        assert_eq!((scratch.has("ran"), scratch.sh("git show main:b")), (false, "C".to_owned()));
+    }
+}
+
+#[tokio::test]
 async fn the_users_filters_and_line_ends_apply() {
     let scratch = Scratch::new();
     scratch.sh("git config filter.rot.clean 'tr a-m n-z'; git config filter.rot.smudge 'tr n-z a-m'; git config core.safecrlf true

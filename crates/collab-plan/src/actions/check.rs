@@ -1,12 +1,12 @@
 //! Running a subtask's check as an owned tree.
 
-use std::{collections::VecDeque, io, path::Path};
+use std::{io, path::Path};
 
 use collab_core::{Code, Error};
 use harness_session::host::STORE_VARIABLES;
-use proc_group::{Command, Exit, Grace, StopReport, Tree};
+use proc_group::{Command, Grace, StopReport, Tree};
 use tempfile::{NamedTempFile, TempPath};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 
 use super::{Reporter, Subject};
 use crate::{
@@ -43,16 +43,17 @@ pub(super) async fn run(subject: &Subject, reporter: &Reporter) -> Result<(), Er
         return Ok(());
     }
 
-    let (limit, mut output) = (terms.check_timeout(), VecDeque::new());
-    let exit = timeout(limit, collect(&tree, &mut output)).await;
+    // If the gate is dead, its exit says so.
+    let _ = tree.write_line("").await;
+    let limit = terms.check_timeout();
+    let (exit, output) = tree.stdout_tail(limit, OUTPUT_BYTES).await;
     let stop = tree.stop(Grace::none()).await.into_report();
     require_stopped(&stop)?;
     let (has_passed, end) = match exit {
-        Ok(exit) if exit.success() => (true, "passed".to_owned()),
-        Ok(exit) => (false, format!("ended with {exit}")),
-        Err(_) => (false, format!("did not end within {limit:?}")),
+        Some(exit) if exit.success() => (true, "passed".to_owned()),
+        Some(exit) => (false, format!("ended with {exit}")),
+        None => (false, format!("did not end within {limit:?}")),
     };
-    let output = String::from_utf8_lossy(output.make_contiguous()).into_owned();
     let text = format!("The check `{}` {end}. The end of its output:\n{output}", cut(check, 1024));
     let verdict = if has_passed {
         Verdict::completed(text)
@@ -100,17 +101,4 @@ async fn spawn(
     STORE_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
     job.options.proof.inspect(|scope| _ = command.scope(*scope));
     Ok((command.spawn().await.map_err(io::Error::other)?, file))
-}
-
-async fn collect(tree: &Tree, output: &mut VecDeque<u8>) -> Exit {
-    // If the gate is dead, its exit says so.
-    let _ = tree.write_line("").await;
-    if let Some(mut lines) = tree.take_stdout() {
-        while let Some(line) = lines.next().await {
-            output.extend(line.unwrap_or_else(|error| format!("[{error}]").into_bytes()));
-            output.push_back(b'\n');
-            output.drain(..output.len().saturating_sub(OUTPUT_BYTES));
-        }
-    }
-    tree.exited().await
 }

@@ -11,7 +11,7 @@ use std::{
 use collab_core::Error;
 use jiff::Timestamp;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::{AbortHandle, Id, JoinError, JoinSet},
     time::sleep,
 };
@@ -50,6 +50,8 @@ pub(crate) struct Driver {
     /// Its share of a node's slots.
     node: Option<Share>,
     pub last_error: Option<Error>,
+    /// Set after each reading of the record, to whether the task has a `[notify]`.
+    pub changes: watch::Sender<bool>,
 }
 
 impl Driver {
@@ -73,6 +75,7 @@ impl Driver {
             board_position: 0,
             node,
             last_error: None,
+            changes: watch::Sender::new(false),
         }
     }
 
@@ -82,6 +85,7 @@ impl Driver {
         loop {
             if std::mem::take(&mut self.may_be_behind) {
                 self.journal.catch_up(|place| self.agenda.touch(place)).await?;
+                self.changes.send_replace(self.journal.state.tables.notify.is_some());
             }
             for order in self.agenda.review(&self.journal.state, Timestamp::now()) {
                 self.obey(order).await?;

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::directive;
 
 const THEN: &str = "@@then ";
+const IF: &str = "@@if ";
 
 #[derive(Debug, Default)]
 pub(super) struct Conversation<'a> {
@@ -79,18 +80,33 @@ impl<'a> Conversation<'a> {
     }
 
     fn hear(&mut self, text: &'a str, from_user: bool) {
-        let known = self.directives.len();
-        let is_later = |line: &&str| line.starts_with(THEN);
-        self.directives
-            .extend(text.lines().filter(|line| !is_later(line)).filter_map(directive::find));
+        let (known, mut later, mut applies) = (self.directives.len(), Vec::new(), true);
+        for (line, found) in text.lines().filter_map(|line| Some((line, directive::find(line)?))) {
+            if line.starts_with(THEN) {
+                later.extend(applies.then_some(found));
+                continue;
+            }
+            applies = condition(line).is_none_or(|words| {
+                text.lines().any(|other| other.contains(words) && !other.contains("@@"))
+            });
+            if applies {
+                self.directives.push(found);
+                later.clear();
+            }
+        }
         if let Some(&newest) = self.directives[known..].last() {
             (self.directive, self.prompt, self.tool_output) = (Some(newest), text, None);
             self.was_cut = false;
-            self.later = text.lines().filter(is_later).filter_map(directive::find).rev().collect();
+            self.later = later.into_iter().rev().collect();
         } else if from_user && self.directive.is_none() && !is_host_context(text) {
             (self.prompt, self.tool_output) = (text, None);
         }
     }
+}
+
+/// The words between a line's `@@if` and its directive.
+fn condition(line: &str) -> Option<&str> {
+    Some(line.strip_prefix(IF)?.split_once("@@")?.0.trim())
 }
 
 /// Both hosts put context of their own into user messages, inside a tag.

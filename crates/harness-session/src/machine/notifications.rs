@@ -25,18 +25,14 @@ impl Machine {
         &mut self,
         occasion: Occasion,
         summary: &str,
-        verb: &str,
+        command: String,
         review: Option<ReviewId>,
     ) {
         let is_wanted =
             self.state.settings.get_notify().is_some_and(|notify| notify.on.contains(&occasion));
         if is_wanted && self.state.unsent.len() < MAX_UNSENT {
             let session = self.state.session;
-            let rest = review.map(|review| format!(" {review} accept")).unwrap_or_default();
-            let (id, command) = (
-                format!("{session}/{}", self.state.seq + 1),
-                format!("collab {verb} {session}{rest}"),
-            );
+            let id = format!("{session}/{}", self.state.seq + 1);
             let notification = Notification::new(occasion, id, summary, command);
             self.record(Record::ToNotify(Box::new(Notification {
                 session: Some(session),
@@ -49,14 +45,16 @@ impl Machine {
     pub(super) fn announce_end(&mut self, ending: Ending, failure: Option<Failure>, text: &str) {
         let summary =
             format!("{ending}: {}", failure.as_ref().map_or(text, |failure| &failure.message));
-        self.announce(Occasion::TurnEnded, &summary, "wait", None);
+        let session = self.state.session;
+        let command = |verb| format!("collab {verb} {session}");
+        self.announce(Occasion::TurnEnded, &summary, command("wait"), None);
         if matches!(ending, Ending::Failed | Ending::Lost) {
-            self.announce(Occasion::Failed, &summary, "wait", None);
+            self.announce(Occasion::Failed, &summary, command("wait"), None);
         }
         if failure.is_some_and(|it| it.kind == FailureKind::Budget)
             && self.state.spent_budget().is_some()
         {
-            self.announce(Occasion::NeedsInput, &summary, "status", None);
+            self.announce(Occasion::NeedsInput, &summary, command("status"), None);
         }
     }
 

@@ -123,7 +123,12 @@ impl Machine {
         let unproven = Unproven { doubt, reason };
         (self.blocked, self.met_trouble) = (Some(unproven.error()), true);
         if self.state.doubt() != Some(doubt) {
-            self.announce(Occasion::NeedsInput, &unproven.reason, "status", None);
+            self.announce(
+                Occasion::NeedsInput,
+                &unproven.reason,
+                format!("collab status {}", self.state.session),
+                None,
+            );
         }
         self.emit(Event::ReconciliationRequired(unproven));
     }

@@ -60,12 +60,13 @@ impl Machine {
             &self.state.seq.to_be_bytes()[..],
         ]));
         let ruling = self.ruling(turn, &subject);
-        let (summary, is_unsandboxed) = (subject.summary.clone(), subject.unsandboxed);
+        let is_unsandboxed = subject.unsandboxed;
+        let review = Review { id, turn, digest, subject };
+        let (summary, command) = (review.headline(), review.command(self.state.session));
         self.requests.push(Asked { review: id, request, at: self.now });
-        self.emit(Event::ReviewRequested(Box::new(Review { id, turn, digest, subject })));
+        self.emit(Event::ReviewRequested(Box::new(review)));
         let Some(ruling) = ruling else {
-            let summary = if is_unsandboxed { format!("(unsandboxed) {summary}") } else { summary };
-            return self.announce(Occasion::NeedsInput, &summary, "answer", Some(id));
+            return self.announce(Occasion::NeedsInput, &summary, command, Some(id));
         };
         let accepts_all = self.state.settings.get_approvals() == Approvals::All;
         let is_kept_inside = accepts_all && is_unsandboxed && ruling.by == Decider::Approve;
