@@ -11,9 +11,8 @@ use crate::collab::{Collab, on_both_hosts, text};
 
 on_both_hosts!(six_fixes_end_as_they_should_and_the_target_is_always_green);
 
-/// It fails for a broken file, for a conflict marker, and when `left` and `right` are both there.
-const TEST: &str =
-    "! grep -qE '^(broken|<<<<<<<)' -- *.txt && ! { test -e left.txt && test -e right.txt; }";
+/// It fails for a broken file, for a conflict marker, and for `left` with `right` until that is mended.
+const TEST: &str = "! grep -qE '^(broken|<<<<<<<)' -- *.txt && ! { test -e left.txt -a -e right.txt -a ! -e mended.txt; }";
 
 /// What an agent does at first, and when its work comes back. Both hosts run these commands unasked.
 fn fix(id: &str) -> String {
@@ -22,7 +21,7 @@ fn fix(id: &str) -> String {
         "one" | "two" => {
             format!("@@run cp {id} shared.txt\n@@if conflicts @@run cp both shared.txt")
         }
-        _ => format!("@@run touch {id}.txt\n@@if check fails @@run mv {id}.txt mended.txt"),
+        _ => format!("@@run touch {id}.txt\n@@if check fails @@run touch mended.txt"),
     }
 }
 

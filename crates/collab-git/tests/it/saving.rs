@@ -164,8 +164,8 @@ async fn a_restart_trusts_what_the_user_has_configured_and_not_what_a_worktree_h
         }
         assert_landed(scratch.land("fix", "true").await);
 
-        scratch.sh("git config filter.user.clean 'tr a-z A-Z'; echo B >b; git add b");
-        scratch.sh("git -c filter.agent.clean= commit -qm Filter");
+        scratch.sh("git config filter.user.clean 'tr a-z A-Z'; echo B >b");
+        scratch.sh("git -c filter.agent.clean= commit -qam Filter");
         assert_landed(scratch.land("next", "echo 2 >a; echo c >b").await);
         assert_eq!((scratch.has("ran"), scratch.sh("git show main:b")), (false, "C".to_owned()));
     }
