@@ -8,10 +8,13 @@ mod hosts;
 mod options;
 pub mod plan;
 
+pub use collab_api as api;
 pub use collab_core::{
     Class, Code, Digest, Error, MessageId, ReviewId, SessionId, TurnId, store, task,
 };
 pub use collab_git as git;
+#[cfg(feature = "mcp")]
+pub use collab_mcp as mcp;
 
 #[cfg(feature = "postgres")]
 pub use collab_store::Postgres;
@@ -24,8 +27,8 @@ pub use harness_session::{
     HostSettings, InterruptReason, Launcher, Notice, Notification, Notify, Occasion, Origin,
     Outcome, Permissions, Phase, Prepared, Price, Prompt, Question, QuestionOption, Review,
     ReviewKind, Rules, Session, SessionBuilder, SessionRunner, Settings, SharedBudget, Spent,
-    Status, Steer, SteerFate, Subject, ToolCall, ToolResult, Turn, Unproven, Usage, Worker,
-    WorkerProgram, host,
+    Status, Steer, SteerFate, Subject, ToolCall, ToolResult, Tools, Turn, Unproven, Usage, Worker,
+    WorkerProgram, host, relay,
 };
 #[cfg(feature = "claude")]
 pub use host_claude::{self as claude, Claude, PermissionMode};

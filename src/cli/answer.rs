@@ -13,7 +13,25 @@ use super::{
 pub(super) async fn answer(context: &mut Context, args: AnswerArgs) -> Result<Exit, Error> {
     let session = context.stores.attach(&args.session).await?;
     let (store, id) = context.stores.find(&args.session).await?;
-    super::task::runner(context, store)?.require_outsider_of(id).await?;
+    let plans = super::task::runner(context, store)?;
+    plans.require_outsider_of(id).await?;
+    if let Some(question) = plans.question_of(id).await?.filter(|it| fits(it.id, &args.review)) {
+        let text = match (args.verdict, &args.text) {
+            (Verdict::Accept, Some(text)) => text,
+            (Verdict::Decline, why) => {
+                why.as_deref().unwrap_or("I will not answer this. Decide for yourself.")
+            }
+            _ => {
+                return Err(Error::new(
+                    Code::InvalidArgument,
+                    "answer a question with accept --text, or decline",
+                ));
+            }
+        };
+        plans.answer(id, text).await?;
+        let line = Line::Replied { session: id, review: question.id };
+        return context.console.result(line, || "answered".to_owned()).await.map(|()| Exit::Done);
+    }
     let review = find(&session, &args.review).await?;
     let answered = session.answer(&review, decision(&args, &review.subject)?).await?;
     let words = || match (answered.duplicate, answered.delivered) {
@@ -26,15 +44,19 @@ pub(super) async fn answer(context: &mut Context, args: AnswerArgs) -> Result<Ex
     Ok(if answered.delivered { Exit::Done } else { Exit::Unproven })
 }
 
+fn fits(id: ReviewId, prefix: &str) -> bool {
+    let wanted = prefix.trim().to_lowercase();
+    !wanted.is_empty() && id.to_string().starts_with(&wanted)
+}
+
 /// A waiting review, or else a settled one, so that a repeated answer is read as the first was.
 async fn find(session: &Session, prefix: &str) -> Result<Review, Error> {
     /// Searched first, so that the usual repeat does not read the whole journal.
     const RECENT_RECORDS: u64 = 1024;
 
-    let wanted = prefix.trim().to_lowercase();
-    let fits = |id: ReviewId| !wanted.is_empty() && id.to_string().starts_with(&wanted);
     let status = session.status().await?;
-    let mut found: Vec<_> = status.reviews.into_iter().filter(|review| fits(review.id)).collect();
+    let mut found: Vec<_> =
+        status.reviews.into_iter().filter(|review| fits(review.id, prefix)).collect();
     for after in [status.last_seq.saturating_sub(RECENT_RECORDS), 0] {
         if !found.is_empty() {
             break;
@@ -42,7 +64,7 @@ async fn find(session: &Session, prefix: &str) -> Result<Review, Error> {
         let mut events = session.events(after);
         while let Some(entry) = events.next().await? {
             if let Event::ReviewRequested(review) = entry.event
-                && fits(review.id)
+                && fits(review.id, prefix)
             {
                 found.push(*review);
             }

@@ -88,6 +88,12 @@ pub(super) enum Command {
     },
     /// List all that waits for a person, oldest first; in a terminal, go through the reviews
     Inbox,
+    /// Serve MCP on stdio, so that your own agent can lead a plan's agents
+    Mcp {
+        /// The plan, which may have no subtasks
+        #[arg(long, value_name = "PLAN.toml")]
+        plan: PathBuf,
+    },
     /// Print a session's conversation in full
     Show(SessionArg),
     /// Settle a turn that a crash left open, from the host's history
@@ -186,6 +192,9 @@ pub(super) enum Command {
     /// Serve a session. Other commands start this when they need it
     #[command(hide = true)]
     Worker { session: SessionId },
+    /// Connect a host with its worker's tools. Hosts start this when they need it
+    #[command(hide = true)]
+    Relay { socket: String },
 }
 
 #[derive(Debug, Args)]

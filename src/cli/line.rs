@@ -23,6 +23,8 @@ pub(super) enum Line<'a> {
         #[serde(flatten)]
         answered: Answered,
     },
+    /// The answer to a team's question is on record, and its agent gets it at its next chance.
+    Replied { session: SessionId, review: ReviewId },
     /// The proof that `stop` got.
     Stopped {
         session: SessionId,
@@ -30,7 +32,7 @@ pub(super) enum Line<'a> {
         report: &'a StopReport,
     },
     /// Something that waits for a person.
-    Waiting(&'a super::inbox::Waiting),
+    Waiting(&'a collab_api::Waiting),
     /// The configuration that `doctor` found in force.
     Config {
         file: Option<&'a std::path::Path>,

@@ -12,24 +12,26 @@ mod doctor;
 mod follow;
 mod host_files;
 mod inbox;
-mod show;
-mod stop_all;
-
 mod land;
 mod line;
 mod logging;
+mod mcp;
 mod node;
 mod read;
+mod show;
 mod start;
 mod stdin;
+mod stop_all;
 mod stores;
 mod task;
 mod text;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use clap::{CommandFactory, Parser};
-use collab_core::{Class, Code, Error};
+use collab_api::Api;
+use collab_core::{Class, Code, Error, store::Store};
+use collab_mcp::TeamTools;
 use harness_session::{Ending, Worker};
 
 use self::{
@@ -42,6 +44,14 @@ use self::{
 struct Context {
     console: Console,
     stores: Stores,
+}
+
+impl Context {
+    fn api(&self, store: Arc<dyn Store>) -> Result<Api, Error> {
+        let mut coordinator = self.stores.this_program()?;
+        coordinator.args(["--json", "task", "resume", "--"]);
+        Ok(Api::new(task::runner(self, store)?.into(), coordinator))
+    }
 }
 
 /// The exit codes that scripts rely on.
@@ -139,6 +149,8 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Gc { dry_run } => task::collect_worktrees(context, dry_run).await,
         Command::Land(args) => land::land(context, args).await,
 
+        Command::Mcp { plan } => mcp::lead(context, &plan).await,
+        Command::Relay { socket } => mcp::relay(&socket).await,
         Command::Node(args) => node::serve(context, args).await,
         Command::Verify => read::verify(context).await,
         Command::Inspect { host, native_id, limit } => {
@@ -166,7 +178,9 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Worker { session } => {
             let served = async {
                 let store = context.stores.holding(&session.to_string()).await?;
-                let worker = Worker::new(store, crate::host_from_profile);
+                let plans = task::runner(context, Arc::clone(&store))?.into();
+                let tools = TeamTools::new(plans, stores::program()?.to_string_lossy(), ["relay"]);
+                let worker = Worker::new(store, crate::host_from_profile).tools(tools);
                 worker.lease_time(context.stores.lease_time()).serve(session).await
             };
             served

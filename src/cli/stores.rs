@@ -123,7 +123,7 @@ impl Stores {
     }
 }
 
-fn program() -> Result<path::PathBuf, Error> {
+pub(super) fn program() -> Result<path::PathBuf, Error> {
     env::current_exe()
         .map_err(|error| Error::caused(Code::WorkerFailed, "cannot find this program", error))
 }

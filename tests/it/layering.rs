@@ -10,7 +10,7 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate of the workspace, and the others that it may depend on.
-const MAY_USE: [(&str, &[&str]); 11] = [
+const MAY_USE: [(&str, &[&str]); 13] = [
     ("proc-group", &[]),
     ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
@@ -19,6 +19,8 @@ const MAY_USE: [(&str, &[&str]); 11] = [
     ("collab-store", &["proc-group", "collab-core"]),
     ("collab-git", &["proc-group", "collab-core"]),
     ("collab-plan", &["proc-group", "collab-core", "harness-session", "collab-git"]),
+    ("collab-api", &["proc-group", "collab-core", "harness-session", "collab-plan"]),
+    ("collab-mcp", &["collab-core", "harness-session", "collab-plan", "collab-api"]),
     ("collab-testkit", &["proc-group", "collab-core", "harness-session"]),
     (
         "harness-collab",
@@ -31,6 +33,8 @@ const MAY_USE: [(&str, &[&str]); 11] = [
             "collab-store",
             "collab-git",
             "collab-plan",
+            "collab-api",
+            "collab-mcp",
         ],
     ),
     ("xtask", &[]),

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 
 const FACADE: &str = "harness-collab";
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 11] = [
     "proc-group",
     "collab-core",
     "harness-session",
@@ -18,9 +18,11 @@ const LIBRARIES: [&str; 9] = [
     "collab-store",
     "collab-git",
     "collab-plan",
+    "collab-api",
+    "collab-mcp",
     "collab-testkit",
 ];
-const FEATURES: [&str; 6] = ["", "claude", "codex", "sqlite", "postgres", "cli"];
+const FEATURES: [&str; 7] = ["", "claude", "codex", "sqlite", "postgres", "mcp", "cli"];
 
 pub(crate) fn run() -> Result {
     let hosts = pinned_hosts()?;

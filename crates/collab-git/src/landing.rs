@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::{
-    Change, Holder, Outcome, Repository, Result, Settings, Worktree,
+    Change, Holder, Outcome, Repository, Result, Settings, Work, Worktree,
     queue::{Input, Lander, Queue},
     target::Target,
     worktree::Pool,
@@ -137,7 +137,13 @@ impl Landing {
     /// A worktree at the target's tip, with its included files, its submodules and `setup` done.
     /// Until it is released, the same name gives the same worktree, and leaves its files alone.
     pub async fn worktree(&self, name: &str) -> Result<Worktree> {
-        Worktree::take(&self.lander, self.holder(name)).await
+        Worktree::take(&self.lander, self.holder(name), false, None).await
+    }
+
+    /// A worktree to read `work` in, as uncommitted edits on the commit that it was made on. With no
+    /// work, it is at the target's tip. Whatever is written there is dropped when it is released.
+    pub async fn copy(&self, name: &str, work: Option<&Work>) -> Result<Worktree> {
+        Worktree::take(&self.lander, self.holder(name), true, work).await
     }
 
     /// The worktree of this name, if there is one that was not released. It may not be ready.

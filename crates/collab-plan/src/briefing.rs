@@ -8,9 +8,11 @@ use collab_core::{
 };
 
 use crate::{
-    definition::Step,
-    journal::whole,
-    machine::{Attempt, Phase, Place, State, Text, some_of},
+    PlanRunner, ReasonCode,
+    definition::{Role, Step},
+    journal::{Journal, whole},
+    machine::{Attempt, Item, Letter, Phase, Place, State, Subtask, Text, some_of},
+    words,
 };
 
 /// The most that is added to a prompt.
@@ -31,18 +33,57 @@ pub(crate) struct Briefing {
     was_cut_short: bool,
     /// Under `[land]`: how many conflicts its work has met, and the files that have one now.
     worktree: Option<(u32, Vec<String>)>,
+    news: Vec<Piece>,
+    /// How its last attempt ended.
+    last_end: Option<ReasonCode>,
+}
+
+/// An [`Item`] with all that it takes to tell it.
+#[derive(Debug, Clone)]
+pub(crate) enum Piece {
+    Letter(Letter),
+    End { id: SubtaskId, how: words::Ending, text: Text },
+}
+
+impl Piece {
+    pub(crate) fn of(state: &State, item: &Item) -> Option<Self> {
+        let id = match item {
+            Item::Letter(id) => return state.mail.letter(*id).cloned().map(Self::Letter),
+            Item::End(id, _) => id,
+        };
+        let delegate = &state.subtasks[state.graph.place(id)?];
+        let (how, text) = match delegate.closing().map(|(end, _)| end) {
+            _ if delegate.is_active() => (words::Ending::Blocked, None),
+            Some(end) if end.commit.is_some() => (words::Ending::Landed, report(delegate)),
+            _ if delegate.is_completed() => (words::Ending::Completed, report(delegate)),
+            Some(end) if delegate.has_failed() => (words::Ending::Failed, Some(&end.text)),
+            _ => (words::Ending::Cancelled, None),
+        };
+        Some(Self::End { id: id.clone(), how, text: text.cloned().unwrap_or_default() })
+    }
+
+    /// A report is cut to `limit` bytes. A letter is short as it is.
+    pub(crate) async fn tell(&self, task: &Task, limit: usize) -> Result<String, Error> {
+        Ok(match self {
+            Self::Letter(letter) => words::letter(letter),
+            Self::End { id, how, text } => {
+                words::ending(id, *how, &cut(&whole(task, text).await?, limit))
+            }
+        })
+    }
+}
+
+/// A person may have closed it without a report.
+fn report(subtask: &Subtask) -> Option<&Text> {
+    let report = subtask.attempt.as_ref()?.report.as_ref().map(|report| &report.verdict);
+    Some(&report.or(subtask.closing().map(|(end, _)| end))?.text)
 }
 
 impl Briefing {
     pub(crate) fn of(state: &State, place: Place) -> Self {
         let report = |&earlier: &Place| {
-            let earlier = &state.subtasks[earlier];
-            // A person may have closed it without a report.
-            let report = earlier.attempt.as_ref()?.report.as_ref().map(|report| &report.verdict);
-            Some((
-                earlier.step.id.clone(),
-                report.or(earlier.closing().map(|(end, _)| end))?.text.clone(),
-            ))
+            let earlier = Some(&state.subtasks[earlier]).filter(|it| it.is_completed())?;
+            Some((earlier.step.name().clone(), report(earlier)?.clone()))
         };
         let subtask = &state.subtasks[place];
         Self {
@@ -56,6 +97,12 @@ impl Briefing {
                 }
                 _ => None,
             },
+            news: state
+                .unheard(&subtask.who())
+                .iter()
+                .filter_map(|it| Piece::of(state, it))
+                .collect(),
+            last_end: subtask.last_end,
         }
     }
 
@@ -63,36 +110,92 @@ impl Briefing {
     /// ended. A conversation that goes on gets all of it too, since a host that met a limit at once
     /// may have saved nothing.
     pub(crate) async fn prompt(&self, task: &Task) -> Result<String, Error> {
-        let (step, mut reports) = (&self.step, String::new());
-        let share = (MAX_BYTES - 2 * PIECE_BYTES) / self.reports.len().max(1);
+        let (step, mut others) = (&self.step, String::new());
         for (id, report) in &self.reports {
-            let report = cut(&whole(task, report).await?, share);
-            reports += &format!("\n\nSubtask {id} came before this one, and reported:\n{report}");
+            others += &words::earlier_report(id, &cut(&whole(task, report).await?, self.share()));
         }
-        let mut prompt =
-            step.prompt.clone() + &cut(&as_text(step, reports), MAX_BYTES - PIECE_BYTES - 8 * 1024);
+        others += &self.news(task).await?;
+        let mut prompt = step.job.teamwork.lead.as_ref().map(words::delegated).unwrap_or_default();
+        prompt += &step.prompt;
+        prompt += &cut(&as_text(step, others), MAX_BYTES - PIECE_BYTES - 8 * 1024);
+        let mut add = |paragraph: &str| prompt.extend(["\n\n", paragraph]);
+        match step.job.terms.team {
+            Some(Role::Lead) => add(words::LEAD),
+            Some(Role::Member) => add(words::MEMBER),
+            None => {}
+        }
         if self.worktree.is_some() && !step.job.terms.only_reads() {
-            prompt += "\n\nThis folder is a git worktree of your own. Leave your changes in its files. They are committed and merged for you, so do not commit, push or switch branches.";
+            add(words::WORKTREE);
         }
         if let Some(why) = &self.last_failure {
-            prompt += "\n\nAn earlier attempt at this failed. Its changes are still in place.\n";
-            prompt += &cut(&as_text(step, whole(task, why).await?), PIECE_BYTES);
+            add(&words::failure(&cut(&as_text(step, whole(task, why).await?), PIECE_BYTES)));
         }
-        match &self.worktree {
-            Some((_, files)) if !files.is_empty() => {
-                prompt += "\n\nOther work has landed meanwhile, and conflicts with yours. The folder now has both. Resolve the conflicts, so that both changes keep their purpose and no conflict marker is left, in: ";
-                prompt += &cut(&as_text(step, some_of(files)), 4 * 1024);
-            }
-            Some((1.., _)) => {
-                prompt += "\n\nOther work has landed meanwhile, and touches the same files as yours. The folder now has both. See that they fit together."
-            }
-            _ => {}
-        }
+        self.conflicts().inspect(|conflicts| add(conflicts));
         if self.was_cut_short {
-            prompt += "\n\nAn earlier attempt at this was cut short. See what it has done, and go on from there.";
+            add(words::CUT_SHORT);
         }
         Ok(prompt)
     }
+
+    /// What a conversation is told in place of all that, if its last turn went well.
+    pub(crate) async fn sequel(&self, task: &Task) -> Result<Option<String>, Error> {
+        Ok(match self.last_end {
+            Some(ReasonCode::NoVerdict) => Some(words::ASK_AGAIN.to_owned()),
+            Some(ReasonCode::Asleep) => {
+                let conflicts = self.conflicts().map(|it| format!("\n\n{it}")).unwrap_or_default();
+                Some([words::WOKEN, &self.news(task).await?, &conflicts].concat())
+            }
+            _ => None,
+        })
+    }
+
+    fn share(&self) -> usize {
+        (MAX_BYTES - 2 * PIECE_BYTES) / (self.reports.len() + self.news.len()).max(1)
+    }
+
+    async fn news(&self, task: &Task) -> Result<String, Error> {
+        let mut news = String::new();
+        for piece in &self.news {
+            news.extend(["\n\n", &piece.tell(task, self.share()).await?]);
+        }
+        Ok(news)
+    }
+
+    fn conflicts(&self) -> Option<String> {
+        match &self.worktree {
+            Some((_, files)) if !files.is_empty() => {
+                Some(words::conflicts(&cut(&as_text(&self.step, some_of(files)), 4 * 1024)))
+            }
+            Some((1.., _)) => Some(words::OVERLAP.to_owned()),
+            _ => None,
+        }
+    }
+}
+
+/// A judge's prompt: the assignment, each writer's report and diff, and last the plan's own words.
+pub(crate) async fn for_judge(
+    plans: &PlanRunner,
+    journal: &Journal,
+    place: Place,
+) -> Result<String, Error> {
+    let (state, step) = (&journal.state, &journal.state.subtasks[place].step);
+    let (landing, writers) =
+        (journal.landing.get(plans, &state.task).await?, state.contenders(place));
+    let (share, mut case) = ((MAX_BYTES - 2 * PIECE_BYTES) / writers.len().max(1), String::new());
+    for (index, writer) in writers.iter().map(|&it| &state.subtasks[it]).enumerate() {
+        if index == 0 {
+            case += &words::assignment(&cut(&writer.step.prompt, PIECE_BYTES / 2));
+        }
+        let Some((work, report)) = writer.files.work.as_ref().zip(report(writer)) else { continue };
+        let diff = landing.repository().diff(work).await?;
+        case += &words::exhibit(
+            writer.step.candidate().filter(|_| writers.len() > 1),
+            (&work.base, &work.commit),
+            &cut(&whole(journal.task(), report).await?, share / 4),
+            &cut(&String::from_utf8_lossy(&diff), share / 4 * 3),
+        );
+    }
+    Ok(words::judge(writers.len(), &cut(&as_text(step, case), MAX_BYTES - 8 * 1024), &step.prompt))
 }
 
 /// Where the host expands `@path` in the prompt, keeps it from doing so in what others wrote.

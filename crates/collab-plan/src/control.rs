@@ -27,8 +27,8 @@ impl PlanRunner {
     /// Asks the host of each open attempt how it is, records the answers, and gives the status.
     pub async fn probe(&self, task: &TaskId) -> Result<TaskStatus, Error> {
         let journal = self.journal(task).await?;
-        let mut status = status::read(self, &journal, Texts::Whole).await?;
-        for (place, row) in status.subtasks.iter_mut().enumerate() {
+        let mut rows = status::rows(self, &journal, Texts::Whole).await?;
+        for (place, row) in rows.iter_mut().enumerate() {
             if journal.state.subtasks[place].open().is_none_or(|open| open.agent.is_none()) {
                 continue;
             }
@@ -42,7 +42,7 @@ impl PlanRunner {
                 task.query(subject.runner(), &task.target(&row.id).await?).await?.observation;
             (row.observed, row.note) = (Some(seen.state), Some(seen.detail));
         }
-        Ok(status)
+        status::summarise(self, &journal, rows).await
     }
 
     /// Cancels a subtask. An open attempt is stopped with proof and closed; otherwise the next one
@@ -51,7 +51,8 @@ impl PlanRunner {
         let (mut journal, place) = self.find(task, subtask).await?;
         journal.submit(Input::Cancel(place)).await?;
         // The coordinator closes it, or a person does on their word.
-        let subtasks = self.await_cancels(journal, Some(place)).await?.state.subtasks;
+        let state = self.await_cancels(journal, Some(place)).await?.state;
+        let (subtasks, place) = (&state.subtasks, state.front(place));
         match subtasks[place].stage() {
             _ if subtasks[place].open().is_some_and(Attempt::has_landed) => {
                 Err(Refusal::NotCancellable(subtask.clone(), "landed").into())
@@ -262,7 +263,11 @@ impl PlanRunner {
                 format!("subtask {subtask} of task {task} is not in the plan"),
             )
         };
-        let place = journal.state.graph.place(subtask).ok_or_else(unknown)?;
+        let (state, place) =
+            (&journal.state, journal.state.graph.place(subtask).ok_or_else(unknown)?);
+        // The id of a subtask with candidates.
+        let place =
+            if state.subtasks[place].step.id == *subtask { place } else { state.front(place) };
         Ok((journal, place))
     }
 }

@@ -53,6 +53,68 @@ pub(crate) struct Job {
     pub terms: Terms,
     #[serde(serialize_with = "without_defaults")]
     pub options: Options,
+    #[serde(default, skip_serializing_if = "Teamwork::is_none")]
+    pub teamwork: Teamwork,
+}
+
+/// How a subtask is tied to others. Each candidate and each judge is a subtask of its own.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Teamwork {
+    /// The plan's subtask that it stands for, and as what.
+    pub part: Option<(SubtaskId, Part)>,
+    pub judging: Option<Judging>,
+    /// Who delegated it.
+    pub lead: Option<Who>,
+    /// What it may delegate.
+    pub delegation: Option<Arc<Delegation>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    /// With its number, from 1.
+    Candidate(u32),
+    Judge,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Judging {
+    pub by_person: bool,
+    /// How many rejections fail the subtask.
+    pub rounds: u32,
+}
+
+/// All that a lead can give a delegate, apart from its id, prompt, `after` and narrower `writes`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Delegation {
+    /// One for each host. The first is the default.
+    pub jobs: Vec<Job>,
+    pub judge: Option<Step>,
+    pub most: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Role {
+    Lead,
+    Member,
+}
+
+/// Someone who can be told something.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Who {
+    Subtask(SubtaskId),
+    /// A person's own agent, which leads from outside the plan.
+    Outside,
+    Person,
+}
+
+impl Teamwork {
+    fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The keys of a subtask that a turn's options do not cover.
@@ -75,6 +137,7 @@ pub(crate) struct Terms {
     pub lost: AfterLoss,
     pub background: bool,
     pub on: Option<BTreeSet<String>>,
+    pub team: Option<Role>,
 }
 
 /// What follows a turn that was lost.
@@ -142,27 +205,59 @@ impl Terms {
             reads => reads.as_deref().unwrap_or_default(),
         }
     }
+}
+
+impl Step {
+    /// The id that the plan knows it by.
+    pub(crate) fn name(&self) -> &SubtaskId {
+        self.job.teamwork.part.as_ref().map_or(&self.id, |(name, _)| name)
+    }
+
+    pub(crate) fn is_judge(&self) -> bool {
+        matches!(self.job.teamwork.part, Some((_, Part::Judge)))
+    }
+
+    /// Its number, if it is a candidate.
+    pub(crate) fn candidate(&self) -> Option<u32> {
+        match self.job.teamwork.part {
+            Some((_, Part::Candidate(number))) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// This step as a part of the subtask `name`.
+    pub(crate) fn into_part(mut self, name: &SubtaskId, part: Part) -> Result<Self, Error> {
+        self.id = match part {
+            Part::Candidate(number) => format!("{name}:{number}").parse()?,
+            Part::Judge => format!("{name}:judge").parse()?,
+        };
+        self.job.teamwork.part = Some((name.clone(), part));
+        Ok(self)
+    }
 
     /// Resolves its paths now, since an earlier subtask may have made a link. In a worktree of its own,
     /// it claims only what it names.
     pub(crate) async fn claims(&self, in_worktree: bool) -> Result<Vec<Claim>, Error> {
+        let terms = &self.job.terms;
         let (writes, reads) = match in_worktree {
-            true => (self.explicit_writes(), self.reads.as_deref().unwrap_or_default()),
-            false => (self.writes_in_place(), self.reads_in_place()),
+            true => (terms.explicit_writes(), terms.reads.as_deref().unwrap_or_default()),
+            false => (terms.writes_in_place(), terms.reads_in_place()),
         };
         let mut claims: Vec<_> =
-            self.locks.iter().map(|name| Claim::named(Access::Write, name)).collect();
+            terms.locks.iter().map(|name| Claim::named(Access::Write, name)).collect();
         for path in writes {
-            claims.push(Claim::write(path).await?);
+            // Candidates keep other writers out, and must not keep out each other.
+            claims.push(match self.candidate() {
+                Some(_) => Claim::read(path).await?,
+                None => Claim::write(path).await?,
+            });
         }
         for path in reads.iter().filter(|path| !writes.contains(path)) {
             claims.push(Claim::read(path).await?);
         }
         Ok(claims)
     }
-}
 
-impl Step {
     /// The first key in which it differs from an earlier version of itself.
     pub(crate) fn difference_from(&self, earlier: &Self) -> Option<String> {
         if self == earlier {
@@ -178,6 +273,8 @@ impl Step {
         let mut keys = changed_keys(&self.job.terms).unwrap_or_default();
         keys.extend(changed_keys(&self.job.options).unwrap_or_default());
         keys.insert("prompt".to_owned(), json!(self.prompt));
+        keys.insert("judge".to_owned(), json!(self.job.teamwork.judging));
+        keys.insert("[team]".to_owned(), json!(self.job.teamwork.delegation));
         keys
     }
 }

@@ -1,10 +1,13 @@
 //! Which subtask comes after which.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use collab_core::task::SubtaskId;
 
-use super::definition::Step;
+use super::definition::{Step, Who};
 
 /// The dependencies between steps, by their places in the plan.
 #[derive(Debug, Clone)]
@@ -14,6 +17,12 @@ pub(crate) struct Graph {
     pub dependants: Vec<Vec<usize>>,
     /// Every step, after all that it needs.
     pub order: Vec<usize>,
+    /// For each step, the first of those that share its [name](Step::name).
+    pub heads: Vec<usize>,
+    /// The others of each head that has any.
+    parts: HashMap<usize, Vec<usize>>,
+    /// Each lead's delegates, oldest first.
+    pub delegates: BTreeMap<Who, Vec<usize>>,
 }
 
 /// Why steps make no graph.
@@ -26,26 +35,38 @@ pub(crate) struct Flaw {
 
 impl Graph {
     pub(crate) fn new(steps: &[Arc<Step>]) -> Result<Self, Flaw> {
-        let mut places = HashMap::new();
-        for (step, id) in steps.iter().map(|step| &step.id).enumerate() {
-            if places.insert(id.clone(), step).is_some() {
-                return Err(Flaw {
-                    step,
-                    key: "id",
-                    problem: format!("two subtasks have the id {id}"),
-                });
+        let (mut places, mut heads) = (HashMap::new(), Vec::with_capacity(steps.len()));
+        let (mut parts, mut delegates) =
+            (HashMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for (place, step) in steps.iter().enumerate() {
+            // The subtask's own id stands for its first candidate.
+            let alias = (step.candidate() == Some(1)).then(|| step.name());
+            for id in alias.into_iter().chain([&step.id]) {
+                if places.insert(id.clone(), place).is_some() {
+                    let problem = format!("two subtasks have the id {id}");
+                    return Err(Flaw { step: place, key: "id", problem });
+                }
+            }
+            heads.push(places.get(step.name()).copied().unwrap_or(place));
+            if heads[place] != place {
+                parts.entry(heads[place]).or_default().push(place);
+            }
+            if let Some(lead) = &step.job.teamwork.lead {
+                delegates.entry(lead.clone()).or_default().push(place);
             }
         }
         let (mut needs, mut dependants) = (Vec::new(), vec![Vec::new(); steps.len()]);
         for (step, Step { id, job, .. }) in steps.iter().map(|step| &**step).enumerate() {
             let place = |needed: &SubtaskId| {
-                places.get(needed).copied().ok_or_else(|| {
+                places.get(needed).map(|&place| heads[place]).ok_or_else(|| {
                     let problem =
                         format!("{id} comes after {needed}, and there is no such subtask");
                     Flaw { step, key: "after", problem }
                 })
             };
-            let needed: Vec<_> = job.terms.after.iter().map(place).collect::<Result<_, _>>()?;
+            let mut needed: Vec<_> = job.terms.after.iter().map(place).collect::<Result<_, _>>()?;
+            let others = needed.iter().filter_map(|head| parts.get(head)).flatten();
+            needed.extend(Vec::from_iter(others.copied().filter(|&it| !steps[it].is_judge())));
             needed.iter().for_each(|&earlier| dependants[earlier].push(step));
             needs.push(needed);
         }
@@ -61,13 +82,19 @@ impl Graph {
             }
         }
         match missing.iter().position(|&count| count > 0) {
-            None => Ok(Self { places, needs, dependants, order }),
+            None => Ok(Self { places, needs, dependants, order, heads, parts, delegates }),
             Some(stuck) => Err(cycle(steps, &needs, &missing, stuck)),
         }
     }
 
     pub(crate) fn place(&self, id: &SubtaskId) -> Option<usize> {
         self.places.get(id).copied()
+    }
+
+    /// The step's *family*: all that stand for the same subtask of the plan, itself included.
+    pub(crate) fn family(&self, place: usize) -> impl Iterator<Item = usize> + Clone {
+        let head = self.heads[place];
+        [head].into_iter().chain(self.parts.get(&head).into_iter().flatten().copied())
     }
 }
 

@@ -69,7 +69,7 @@ impl PlanRunner {
                     continue;
                 }
                 for step in steps {
-                    let wanted = step.job.terms.claims(in_worktrees).await?;
+                    let wanted = step.claims(in_worktrees).await?;
                     if let Some(held) = holder
                         .claims
                         .iter()

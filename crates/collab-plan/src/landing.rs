@@ -16,7 +16,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::OnceCell;
 
-use crate::{PlanRunner, definition::Land, machine::State, status};
+use crate::{
+    PlanRunner,
+    definition::Land,
+    journal::Journal,
+    machine::{Place, State},
+    status,
+};
 
 /// A task's [`Landing`], opened when it is first needed. Clones share it.
 #[derive(Debug, Clone, Default)]
@@ -109,18 +115,20 @@ impl PlanRunner {
     /// The saved work of one subtask or of all, landed or not.
     pub async fn diff(&self, task: &TaskId, only: Option<&SubtaskId>) -> Result<Vec<Diff>, Error> {
         let (state, places) = match only {
-            Some(id) => self
-                .find(task, id)
-                .await
-                .map(|(journal, place)| (journal.state, place..place + 1))?,
-            None => self
-                .journal(task)
-                .await
-                .map(|journal| (journal.state.places(), journal.state))
-                .map(|(all, state)| (state, all))?,
+            Some(id) => {
+                let (Journal { state, .. }, place) = self.find(task, id).await?;
+                let is_meant = |&it: &Place| it == place || state.subtasks[it].step.name() == id;
+                let places: Vec<_> = state.writers(place).filter(is_meant).collect();
+                (state, places)
+            }
+            None => {
+                let state = self.journal(task).await?.state;
+                let places = state.places().collect();
+                (state, places)
+            }
         };
         let mut diffs = Vec::new();
-        for subtask in &state.subtasks[places] {
+        for subtask in places.into_iter().map(|place| &state.subtasks[place]) {
             let Some(work) = &subtask.files.work else { continue };
             let folder =
                 state.land.as_ref().map_or(&subtask.step.job.terms.cwd, |land| &land.checkout);

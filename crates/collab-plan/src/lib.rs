@@ -24,6 +24,8 @@ mod settled;
 mod simulation;
 mod staging;
 mod status;
+mod team;
+mod words;
 
 use collab_core::{Code, Error};
 pub use file::{
@@ -32,14 +34,17 @@ pub use file::{
 };
 pub use hosts::{Background, HostFactory, Hosts};
 pub use landing::{Collected, Diff};
-pub use machine::Amended;
+pub use machine::{Amended, Ruling};
 pub use node::{Node, NodeEvent};
 #[doc(hidden)]
 pub use options::read_text;
 pub use options::{Options, Span};
 pub use reason::{Reason, ReasonCode};
 pub use runner::{PlanRunner, Run};
-pub use status::{SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch, shell_word};
+pub use status::{
+    OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch, shell_word,
+};
+pub use team::{Teammate, Tool};
 
 /// Whether the error ends a driver's run, rather than one subtask's step.
 fn is_outage(error: &Error) -> bool {

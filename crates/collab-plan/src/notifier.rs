@@ -124,25 +124,31 @@ pub(crate) async fn run(
 
 fn due(notify: &Notify, status: &TaskStatus) -> Vec<Notification> {
     let (task, mut all) = (&status.task, Vec::new());
-    let mut add = |occasion, id: String, summary: String, verb| {
-        let command = format!("collab task {verb} {}", shell_word(task.as_str()));
+    let command = |verb| format!("collab task {verb} {}", shell_word(task.as_str()));
+    let mut add = |occasion, id: String, summary: String, command| {
         let mut notification =
             Notification::new(occasion, format!("{task}/{id}"), &summary, command);
         notification.task = Some(task.to_string());
         all.extend(notify.on.contains(&occasion).then_some(notification));
     };
-    for subtask in &status.subtasks {
-        let occasion = match subtask.state {
-            SubtaskState::Completed if subtask.commit.is_some() => Occasion::Landed,
-            SubtaskState::Failed if subtask.ended.is_some() => Occasion::Failed,
-            // Its session announces a review by itself.
-            SubtaskState::Stuck | SubtaskState::Unknown => Occasion::NeedsInput,
-            _ => continue,
-        };
+    let ends = status.subtasks.iter().filter_map(|subtask| match subtask.state {
+        SubtaskState::Completed if subtask.commit.is_some() => {
+            Some((subtask, Occasion::Landed, command("status")))
+        }
+        SubtaskState::Failed if subtask.ended.is_some() => {
+            Some((subtask, Occasion::Failed, command("status")))
+        }
+        _ => None,
+    });
+    // A session announces its reviews by itself.
+    let needs = status.agents().filter_map(|it| Some((it, Occasion::NeedsInput, it.remedy(task)?)));
+    for (subtask, occasion, command) in ends.chain(needs) {
         let what = subtask.commit.as_ref().map(|commit| format!("landed as {commit}"));
         let what = what.or(subtask.note.clone()).unwrap_or_default();
-        let id = format!("{}/{}/{}", subtask.id, subtask.attempt, subtask.state);
-        add(occasion, id, format!("{task}/{}: {what}", subtask.id), "status");
+        let question =
+            subtask.question.as_ref().map(|it| format!("/{}", it.id)).unwrap_or_default();
+        let id = format!("{}/{}/{}{question}", subtask.id, subtask.attempt, subtask.state);
+        add(occasion, id, format!("{task}/{}: {what}", subtask.id), command);
     }
     let attempts: u64 = status.subtasks.iter().map(|it| u64::from(it.attempt)).sum();
     if let Some(reason) = status.reason.as_ref().filter(|it| it.code == ReasonCode::Budget) {
@@ -150,14 +156,19 @@ fn due(notify: &Notify, status: &TaskStatus) -> Vec<Notification> {
             Occasion::NeedsInput,
             format!("{attempts}/budget"),
             format!("{task}: {}", reason.message),
-            "status",
+            command("status"),
         );
     }
     if !matches!(status.state, TaskState::Running | TaskState::NeedsInput) {
         let done = status.subtasks.iter().filter(|it| it.state == SubtaskState::Completed).count();
         let summary =
             format!("{task}: {}, with {done} of {} completed", status.state, status.subtasks.len());
-        add(Occasion::TaskEnded, format!("{attempts}/{}", status.state), summary, "report");
+        add(
+            Occasion::TaskEnded,
+            format!("{attempts}/{}", status.state),
+            summary,
+            command("report"),
+        );
     }
     all
 }

@@ -89,6 +89,20 @@ pub enum ReasonCode {
     Resolved,
     /// An amendment took it out of the plan.
     Removed,
+    /// Its work waits for its judge, or for the other candidates.
+    Judging,
+    /// Its work waits for a person to accept or reject it.
+    Verdict,
+    /// Its judge rejected its work.
+    Rejected,
+    /// Its judge gave no verdict.
+    NoVerdict,
+    /// Another candidate has won.
+    Outdone,
+    /// It has ended its turn, and is woken by its delegates' reports or by an answer.
+    Asleep,
+    /// Its question waits for a person's answer.
+    Question,
     /// Anything else, such as a code of a later release.
     #[serde(other)]
     Other,

@@ -80,6 +80,11 @@ impl PlanRunner {
         }
     }
 
+    /// Its store.
+    pub fn store(&self) -> Arc<dyn Store> {
+        Arc::clone(&self.store)
+    }
+
     /// Like [`Plan::load`], but only the subtasks that are still to start or to be checked in this
     /// store need their folders and files.
     pub async fn load(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
@@ -89,7 +94,17 @@ impl PlanRunner {
     /// Like [`load`](Self::load), for the task with this id if one is given.
     pub async fn load_as(&self, path: impl AsRef<Path>, id: Option<TaskId>) -> Result<Plan, Error> {
         let draft = Draft::load(path.as_ref(), &self.hosts, &self.config).await?.with_id(id);
+        self.accept_draft(draft, false).await
+    }
+
+    /// Like [`load`](Self::load), for an [outside lead](Self::outside_lead). It needs no subtask.
+    pub async fn load_for_lead(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
+        self.accept_draft(Draft::load(path.as_ref(), &self.hosts, &self.config).await?, true).await
+    }
+
+    async fn accept_draft(&self, mut draft: Draft, may_be_empty: bool) -> Result<Plan, Error> {
         let journal = if draft.is_whole() { None } else { self.existing(draft.plan.id()).await? };
+        draft.emptiness.take_if(|_| may_be_empty || journal.is_some());
         draft.accept(|step| {
             let state = &journal.as_ref()?.state;
             let subtask = &state.subtasks[state.graph.place(&step.id)?];
@@ -178,7 +193,7 @@ impl PlanRunner {
         Ok(HeldLease::holder(&*self.store, &stream).await?.map(|process| process.pid()))
     }
 
-    async fn open_or_create(&self, plan: &Plan) -> Result<Journal, Error> {
+    pub(crate) async fn open_or_create(&self, plan: &Plan) -> Result<Journal, Error> {
         if let Some(journal) = self.checked(plan).await? {
             return Ok(journal);
         }

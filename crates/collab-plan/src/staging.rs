@@ -8,15 +8,16 @@ use collab_core::{
     store::Commit,
     task::{Binding, Party},
 };
-use harness_session::{Occasion, Session, SessionRunner};
+use harness_session::{Occasion, Prompt, Session, SessionRunner};
 
 use crate::{
     PlanRunner,
-    briefing::Briefing,
+    briefing::{self, Briefing},
     definition::Job,
     is_outage,
     journal::Journal,
     machine::{Agent, Attempt, Phase, Place, State},
+    team,
 };
 
 /// Adds a session, or the next prompt of the session that `continues` had, to `commit`. After an
@@ -35,13 +36,17 @@ pub(crate) async fn stage(
         Some(Attempt { phase: Phase::Prepared(workspace), .. }) => &workspace.directory,
         _ => &job.terms.cwd,
     };
-    let Job { terms, options } = job;
+    let Job { terms, options, .. } = job;
     let party = Party::agent(name).on_harness(&terms.host);
     let binding = binding(plans, job, directory).await?;
     if terms.background {
         return Ok(Agent { party, binding, follows: None });
     }
-    let prompt = options.prompt(Briefing::of(&journal.state, place).prompt(journal.task()).await?);
+    let briefing = Briefing::of(&journal.state, place);
+    let prompt = options.prompt(match subtask.step.is_judge() {
+        true => briefing::for_judge(plans, journal, place).await?,
+        false => briefing.prompt(journal.task()).await?,
+    });
     if let Some(session) = continues.and_then(|earlier| earlier.session) {
         let staged = async {
             let session = plans.attach(session).await?;
@@ -51,7 +56,8 @@ pub(crate) async fn stage(
                     "its conversation is in another folder",
                 ));
             }
-            session.stage(commit, prompt.clone()).await
+            let sequel = briefing.sequel(journal.task()).await?;
+            session.stage(commit, sequel.map_or_else(|| prompt.clone(), Prompt::new)).await
         };
         match staged.await {
             Ok((turn, seq)) => {
@@ -65,6 +71,9 @@ pub(crate) async fn stage(
     let mut settings = settings(plans, &journal.state, job).await?;
     if journal.state.land.is_some() && !terms.only_reads() {
         settings = settings.edit_directory(true);
+    }
+    if terms.team.is_some() || subtask.step.is_judge() {
+        settings = settings.tools(team::grant(&journal.state.task, &subtask.step.id));
     }
     let builder =
         Session::builder(plans.hosts.host(&terms.host, options)?, Arc::clone(&plans.store))
@@ -97,7 +106,7 @@ async fn settings(
 
 pub(crate) async fn binding(
     plans: &PlanRunner,
-    Job { terms, options }: &Job,
+    Job { terms, options, .. }: &Job,
     directory: &Path,
 ) -> Result<Binding, Error> {
     if !terms.background {

@@ -26,6 +26,7 @@ mod schema;
 mod settings;
 mod status;
 mod support;
+mod tools;
 mod worker;
 
 pub use activity::{Denial, Notice, SteerFate, ToolCall, ToolResult};
@@ -43,4 +44,5 @@ pub use rules::{Declines, Rules};
 pub use runner::SessionRunner;
 pub use settings::{Approvals, HostSettings, Permissions, Settings};
 pub use status::{Gist, Phase, Status};
+pub use tools::{Tools, relay};
 pub use worker::{Launcher, Worker, WorkerProgram};

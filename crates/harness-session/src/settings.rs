@@ -70,6 +70,9 @@ pub struct HostSettings {
     /// [`Program::mcp_servers`](crate::host::Program::mcp_servers).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp_config: Option<PathBuf>,
+    /// Which of its worker's [`Tools`](crate::Tools) the agent gets, in their own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<String>,
     /// The JSON Schema that each answer must meet. In settings that are changes, and never in a
     /// [`Launch`](crate::host::Launch), `false` says that the schema is cleared.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -184,6 +187,13 @@ impl Settings {
     /// Starts the MCP servers in this JSON file. The journal keeps its path, never its content.
     pub fn mcp_config(mut self, path: impl Into<PathBuf>) -> Self {
         self.host.mcp_config = Some(path.into());
+        self
+    }
+
+    /// Has the session's worker serve its [`Tools`](crate::Tools) to the agent. They get `grant` with
+    /// each connection, and it is for them to say what that allows.
+    pub fn tools(mut self, grant: impl Into<String>) -> Self {
+        self.host.tools = Some(grant.into());
         self
     }
 
@@ -407,6 +417,7 @@ impl Settings {
             instructions: new.instructions.or(old.instructions),
             extra_directories: new.extra_directories.or(old.extra_directories),
             mcp_config: new.mcp_config.or(old.mcp_config),
+            tools: new.tools.or(old.tools),
             output_schema: new.output_schema.or(old.output_schema),
             background_work: new.background_work.or(old.background_work),
             edit_directory: new.edit_directory.or(old.edit_directory),

@@ -24,7 +24,7 @@ pub(crate) fn check_settings(host: &dyn Host, settings: &HostSettings) -> Result
             settings.extra_directories.as_ref().is_some_and(|all| !all.is_empty()),
             Feature::ExtraDirectories,
         ),
-        (settings.mcp_config.is_some(), Feature::McpServers),
+        (settings.mcp_config.is_some() || settings.tools.is_some(), Feature::McpServers),
         (settings.output_schema.is_some(), Feature::OutputSchema),
         (settings.background_work == Some(true), Feature::BackgroundWork),
     ];

@@ -7,7 +7,7 @@ use collab_core::{Code, Error, SessionId, store::IntoStore};
 use proc_group::{Command, Exit};
 
 use crate::{
-    Admission, HeldLease, death_note,
+    Admission, HeldLease, Tools, death_note,
     driver::{Checkpoints, Context, Driver},
     host::{Host, Profile},
 };
@@ -24,12 +24,18 @@ impl Worker {
     ) -> Self {
         let (store, hosts) = (store.into_store(), Arc::new(hosts));
         let (lease_time, checkpoints) = (HeldLease::DEFAULT_TIME, Checkpoints::default());
-        Self(Context { store, hosts, admission: None, lease_time, checkpoints })
+        Self(Context { store, hosts, admission: None, tools: None, lease_time, checkpoints })
     }
 
     /// Asks this hook before each start of the host, prompt and decision.
     pub fn admission(mut self, hook: impl Admission) -> Self {
         self.0.admission = Some(Arc::new(hook));
+        self
+    }
+
+    /// Serves these to the sessions whose settings [ask for tools](crate::Settings::tools).
+    pub fn tools(mut self, tools: impl Tools) -> Self {
+        self.0.tools = Some(Arc::new(tools));
         self
     }
 

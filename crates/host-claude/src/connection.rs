@@ -46,11 +46,16 @@ const UNTRUSTED: &str = "this folder is not trusted, so its Claude Code settings
 
 pub(crate) async fn start(claude: &Claude, launch: Launch) -> Result<Started, Error> {
     let gate = Gate::new(&launch);
-    let Launch { cwd, start, settings, unused_id, counts_cost, .. } = launch;
+    let Launch { cwd, start, settings, unused_id, counts_cost, own_server, .. } = launch;
     let home = claude.files()?;
     let untrusted = claude.untrusted_project(&cwd).await?;
-    let servers = claude.program.mcp_servers(&settings).await?;
+    let mut servers = claude.program.mcp_servers(&settings).await?;
     let mut command = claude.streaming(&cwd, &settings, untrusted.as_ref())?;
+    if let Some(mut server) = own_server {
+        server.other.insert("alwaysLoad".to_owned(), true.into());
+        servers.insert(McpServer::OWN.to_owned(), server);
+        command.arg(format!("--allowedTools=mcp__{}", McpServer::OWN));
+    }
     let resumes = start != Start::New;
     if let Start::Resume(past) | Start::Fork { parent: past, .. } = &start
         && settings.background_work != Some(true)

@@ -34,18 +34,32 @@ pub(crate) fn config(servers: &BTreeMap<String, McpServer>, users: &Value) -> Ma
             config.entry(&name).or_insert(json!({"enabled": false}));
             name.push_str("_2");
         }
-        let mut entry = match &server.command {
-            Some(command) => json!({"command": command, "args": server.args, "env": server.env}),
-            None => json!({"url": server.url, "http_headers": server.headers}),
-        };
-        // Unless it is required, a server that fails to start is only left out.
-        (entry["enabled"], entry["required"]) = (true.into(), true.into());
-        if let Some(millis) = server.timeout {
-            entry["tool_timeout_sec"] = json!(millis as f64 / 1000.0);
-        }
-        config.insert(name, entry);
+        config.insert(name, entry(server));
     }
     config
+}
+
+fn entry(server: &McpServer) -> Value {
+    let mut entry = match &server.command {
+        Some(command) => json!({"command": command, "args": server.args, "env": server.env}),
+        None => json!({"url": server.url, "http_headers": server.headers}),
+    };
+    // Unless it is required, a server that fails to start is only left out.
+    (entry["enabled"], entry["required"]) = (true.into(), true.into());
+    if let Some(millis) = server.timeout {
+        entry["tool_timeout_sec"] = json!(millis as f64 / 1000.0);
+    }
+    entry
+}
+
+/// The entry of the session's own server. It keeps its name, and so overrides the user's namesake.
+pub(crate) fn own(server: &McpServer) -> Value {
+    let mut entry = entry(server);
+    entry["env_vars"] = json!([]);
+    entry["default_tools_approval_mode"] = json!("approve");
+    // In code mode a call could outlive its turn.
+    entry["omit_tools_from"] = json!(["code_mode", "deferred"]);
+    entry
 }
 
 /// Adds a tool to its server's `disabled_tools`, if it is `mcp__SERVER__TOOL` of a known server.

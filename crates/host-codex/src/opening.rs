@@ -38,6 +38,7 @@ pub(crate) struct Opening {
     /// Whether the agent is meant to edit its directory unasked.
     edits: bool,
     servers: BTreeMap<String, McpServer>,
+    own_server: Option<McpServer>,
     trusted: Vec<PathBuf>,
     gate: Option<Gate>,
     unarchive: bool,
@@ -63,6 +64,7 @@ impl Opening {
             permissions,
             edits: nobody_asks || asked.edit_directory == Some(true),
             servers,
+            own_server: launch.own_server.clone(),
             // Codex looks trust up for each folder from the project's root down.
             trusted: match codex.choices.trust_project {
                 true => project_folders(cwd).await.map(Path::to_owned).collect(),
@@ -128,6 +130,7 @@ impl Opening {
             }
         }
         let mut servers = mcp::config(&self.servers, &users["mcp_servers"]);
+        servers.extend(self.own_server.as_ref().map(|it| (McpServer::OWN.into(), mcp::own(it))));
         // The gate declines a denied tool in any case. These can be kept from the model's sight too.
         for tool in self.asked.denied_tools.iter().flatten() {
             match tool.as_str() {

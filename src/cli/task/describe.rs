@@ -8,17 +8,16 @@ use crate::{
         describe::waiting_review,
         text::{brief, quoted},
     },
-    plan::{Amended, ReasonCode, SubtaskState, SubtaskStatus, TaskState, TaskStatus, shell_word},
+    plan::{
+        Amended, ReasonCode, Ruling, SubtaskState, SubtaskStatus, TaskState, TaskStatus, shell_word,
+    },
 };
 
 /// The table, and then all that waits for a person.
 pub(super) fn status(status: &TaskStatus) -> String {
     let mut lines = table(status, usize::MAX);
-    for advice in status
-        .subtasks
-        .iter()
-        .map(|subtask| advice(status, subtask))
-        .filter(|advice| !advice.is_empty())
+    for advice in
+        status.agents().map(|subtask| advice(status, subtask)).filter(|advice| !advice.is_empty())
     {
         lines.push(String::new());
         lines.extend(advice);
@@ -72,15 +71,13 @@ fn names(ids: &[SubtaskId]) -> String {
 }
 
 fn plain_state(subtask: &SubtaskStatus) -> String {
+    let code = subtask.reason.as_ref().map(|reason| reason.code);
     match subtask.state {
         SubtaskState::Assigned => "offered",
         SubtaskState::Accepted => "starting",
         SubtaskState::Running if subtask.checking => "checking",
-        SubtaskState::Running
-            if subtask.reason.as_ref().is_some_and(|it| it.code == ReasonCode::Landing) =>
-        {
-            "landing"
-        }
+        SubtaskState::Running if code == Some(ReasonCode::Landing) => "landing",
+        SubtaskState::Running if code == Some(ReasonCode::Judging) => "passed",
         SubtaskState::NeedsInput => "asking",
         SubtaskState::Failed | SubtaskState::Cancelled if subtask.ended.is_none() => "waiting",
         state => return state.to_string(),
@@ -90,7 +87,8 @@ fn plain_state(subtask: &SubtaskStatus) -> String {
 
 /// One line an item. If not all subtasks fit, those that are under way come first.
 pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
-    let mut shown: Vec<_> = status.subtasks.iter().collect();
+    let mut shown: Vec<_> = status.agents().collect();
+    let all = shown.len();
     if shown.len() > rows {
         shown.sort_by_key(|subtask| {
             (!subtask.claims_held, subtask.state == SubtaskState::Completed)
@@ -121,8 +119,8 @@ pub(super) fn table(status: &TaskStatus, rows: usize) -> Vec<String> {
             &gist(subtask),
         ])
     }));
-    if shown.len() < status.subtasks.len() {
-        lines.push(format!("and {} more", status.subtasks.len() - shown.len()));
+    if shown.len() < all {
+        lines.push(format!("and {} more", all - shown.len()));
     }
     lines
 }
@@ -138,7 +136,14 @@ pub(super) fn change(subtask: &SubtaskStatus) -> String {
 fn gist(subtask: &SubtaskStatus) -> String {
     let denied = || Some(format!("was denied: {}", subtask.denied.first()?.summary));
     let landed = || subtask.commit.as_ref().map(|commit| format!("landed as {commit:.10}"));
-    brief(&subtask.note.clone().or_else(landed).or_else(denied).unwrap_or_default())
+    let verdict = || {
+        let Ruling { accept, reason, .. } =
+            subtask.verdict.as_ref().filter(|_| subtask.ended.is_some())?;
+        Some(format!("{}: {reason}", if *accept { "accepted" } else { "rejected" }))
+    };
+    brief(
+        &subtask.note.clone().or_else(landed).or_else(verdict).or_else(denied).unwrap_or_default(),
+    )
 }
 
 /// What a person can do about a subtask.
@@ -152,6 +157,14 @@ pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String
         )
     };
     let mut lines = match (subtask.state, subtask.session) {
+        _ if subtask.reason.as_ref().is_some_and(|it| it.code == ReasonCode::Verdict) => vec![
+            format!("{id} waits for your verdict; {} shows its work", command("diff")),
+            format!("  {} lands it", command("accept")),
+            format!("  {} with --reason sends it back", command("reject")),
+        ],
+        (SubtaskState::NeedsInput, _) if let Some(command) = subtask.remedy(&status.task) => {
+            vec![format!("{id} waits for your answer: {command}"), quoted(note)]
+        }
         (SubtaskState::NeedsInput, Some(session)) => subtask
             .reviews
             .iter()

@@ -18,7 +18,7 @@ use collab_core::{
 
 pub(super) use self::work::collect_worktrees;
 use super::{Context, Exit, line::Line};
-use crate::plan::{PlanRunner, TaskStatus};
+use crate::plan::{PlanRunner, Ruling, TaskStatus};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum TaskCommand {
@@ -65,6 +65,25 @@ pub(super) enum TaskCommand {
     Cancel(SomeOrAll),
     /// Have what failed, was cancelled, is stuck or is unknown run again
     Retry(SomeOrAll),
+    /// Accept work whose judge is a person, so that it lands
+    Accept {
+        #[command(flatten)]
+        which: SubtaskArgs,
+        /// The number of the candidate to accept, if there are several
+        #[arg(long, value_name = "N")]
+        candidate: Option<u32>,
+        /// Why; it is kept in the record
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Send work whose judge is a person back to its agent
+    Reject {
+        #[command(flatten)]
+        which: SubtaskArgs,
+        /// What the agent must change
+        #[arg(long)]
+        reason: String,
+    },
     /// Show the saved work of a subtask or of all, landed or not
     Diff(SomeOrAll),
     /// Remove a task that has ended, with its sessions and evidence
@@ -171,6 +190,17 @@ pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Res
             }
             print(context, &plans.status(&task).await?).await
         }
+        TaskCommand::Accept { which, candidate, reason } => {
+            rule(
+                context,
+                which,
+                Ruling { accept: true, reason: reason.unwrap_or_default(), candidate },
+            )
+            .await
+        }
+        TaskCommand::Reject { which, reason } => {
+            rule(context, which, Ruling { accept: false, reason, candidate: None }).await
+        }
         TaskCommand::Recover(SubtaskArgs { task, subtask }) => {
             recover(context, &task, &subtask).await
         }
@@ -205,6 +235,12 @@ async fn store_of(context: &Context, task: &TaskId) -> Result<Arc<dyn Store>, Er
 async fn print(context: &mut Context, status: &TaskStatus) -> Result<Exit, Error> {
     context.console.result(Line::Task(status), || describe::status(status)).await?;
     Ok(Exit::Done)
+}
+
+async fn rule(context: &mut Context, which: SubtaskArgs, ruling: Ruling) -> Result<Exit, Error> {
+    let plans = existing(context, &which.task).await?;
+    plans.rule(&which.task, &which.subtask, ruling).await?;
+    print(context, &plans.status(&which.task).await?).await
 }
 
 async fn list(context: &mut Context, limit: usize) -> Result<Exit, Error> {

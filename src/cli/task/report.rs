@@ -66,6 +66,8 @@ fn section(page: &mut String, subtask: &SubtaskStatus) {
         ("Saved as", subtask.work.as_deref().filter(|_| subtask.commit.is_none()).map(code)),
         ("Files", Some(files.join(", ")).filter(|files| !files.is_empty())),
         ("Check", subtask.check.as_deref().map(code)),
+        ("Delegated by", subtask.lead.as_deref().map(code)),
+        ("Verdict", subtask.verdict.as_ref().map(|it| code(&brief(&it.reason)))),
         ("Time", Some(time(subtask.started, subtask.ended))),
         ("Cost", Some(spending(&subtask.usage))),
     ];

@@ -89,7 +89,10 @@ pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Er
         context.console.result(line, || describe::amended(&amended)).await?;
     }
     let started = match args.mode.detach {
-        true => detach(context, &plans, &task, plans.submit(&plan)).await.map(|()| None),
+        true => {
+            plans.submit(&plan).await?;
+            detach(context, &plans, &task).await.map(|()| None)
+        }
         false => plans.start(&plan).await.map(Some),
     };
     drop(plan);
@@ -112,46 +115,15 @@ pub(super) async fn resume(
 ) -> Result<Exit, Error> {
     let plans = runner(context, Arc::clone(&store))?;
     if mode.detach {
-        detach(context, &plans, task, async { Ok(()) }).await?;
+        detach(context, &plans, task).await?;
         return left_running(context, &plans, task).await;
     }
     coordinate(context, store, plans.resume(task).await?, mode).await
 }
 
-/// Starts `task resume` as a process of its own, and returns once that has taken the task over.
-async fn detach(
-    context: &mut Context,
-    plans: &PlanRunner,
-    task: &TaskId,
-    submitted: impl Future<Output = Result<(), Error>>,
-) -> Result<(), Error> {
-    submitted.await?;
+async fn detach(context: &mut Context, plans: &PlanRunner, task: &TaskId) -> Result<(), Error> {
     warn_if_nested(context).await?;
-    let mut watch = plans.watch(task).await?;
-    let before = watch.status().await?;
-    if let Some(pid) = before.coordinator_pid {
-        return Err(Error::new(
-            Code::LeaseHeld,
-            format!("task {task} already has a coordinator (process {pid})"),
-        ));
-    }
-    let mut command = context.stores.this_program()?;
-    let coordinator =
-        command.args(["--json", "task", "resume", "--", task.as_str()]).spawn_detached();
-    let coordinator = coordinator.map_err(|error| {
-        Error::caused(Code::WorkerFailed, "the coordinator did not start", error)
-    })?;
-    loop {
-        let exit = tokio::time::timeout(POLL, coordinator.exited()).await;
-        if watch.status().await?.owner_epoch > before.owner_epoch {
-            return Ok(());
-        }
-        if let Ok(exit) = exit {
-            let message =
-                format!("the coordinator ended with {exit}; run without --detach to see why");
-            return Err(Error::new(Code::WorkerFailed, message));
-        }
-    }
+    context.api(plans.store())?.detach(task).await
 }
 
 async fn left_running(
@@ -247,7 +219,7 @@ async fn followed(
 
 async fn conclude(context: &mut Context, status: &TaskStatus) -> Result<Exit, Error> {
     let needs_person = |state| matches!(state, SubtaskState::Unknown | SubtaskState::Stuck);
-    for subtask in status.subtasks.iter().filter(|subtask| needs_person(subtask.state)) {
+    for subtask in status.agents().filter(|subtask| needs_person(subtask.state)) {
         if context.console.is_json() {
             context.console.warning(&describe::advice(status, subtask).join("\n")).await?;
         }

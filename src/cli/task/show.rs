@@ -1,6 +1,11 @@
 //! Showing a task as it runs.
 
-use std::{collections::HashSet, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    future::pending,
+    sync::Arc,
+    time::Duration,
+};
 
 use collab_core::{
     Error, ReviewId, SessionId,
@@ -17,7 +22,7 @@ use tokio::{
 use super::describe;
 use crate::{
     cli::{Context, ask::Asker, console::Console, describe::waiting_review, line::Line},
-    plan::{PlanRunner, ReasonCode, SubtaskStatus, TaskStatus, Watch},
+    plan::{PlanRunner, ReasonCode, SubtaskState, SubtaskStatus, TaskStatus, Watch},
 };
 
 const REFRESH: Duration = Duration::from_millis(250);
@@ -110,7 +115,7 @@ impl Holdups {
             Some(watch) => watch,
             none => none.insert(self.plans.watch(&self.task).await?),
         };
-        for words in watch.status().await?.subtasks.iter().filter_map(abandoned_claim) {
+        for words in watch.status().await?.agents().filter_map(abandoned_claim) {
             if self.told.insert(words.clone()) {
                 console.warning(&words).await?;
             }
@@ -184,10 +189,8 @@ impl Screen {
         console: &mut Console,
         status: &TaskStatus,
     ) -> Result<(), Error> {
-        let mut waiting = status
-            .subtasks
-            .iter()
-            .flat_map(|row| row.reviews.iter().map(move |review| (row, review)));
+        let mut waiting =
+            status.agents().flat_map(|row| row.reviews.iter().map(move |review| (row, review)));
         if let Some((asker, asked)) = &mut self.asker
             && !waiting.clone().any(|(_, review)| review.id == *asked)
         {
@@ -219,8 +222,10 @@ impl Screen {
 
     async fn show(&mut self, console: &mut Console, status: TaskStatus) -> Result<(), Error> {
         self.erase(console).await?;
-        for (place, subtask) in status.subtasks.iter().enumerate() {
-            let before = self.shown.as_ref().and_then(|shown| shown.subtasks.get(place));
+        let shown = self.shown.iter().flat_map(TaskStatus::agents);
+        let shown: HashMap<_, _> = shown.map(|row| (&row.id, row)).collect();
+        for subtask in status.agents() {
+            let before = shown.get(&subtask.id);
             let change = describe::change(subtask);
             if !console.is_live() && before.is_none_or(|before| describe::change(before) != change)
             {
@@ -230,6 +235,12 @@ impl Screen {
                 .filter(|_| before.is_none_or(|before| before.reason != subtask.reason))
             {
                 console.warning(&words).await?;
+            }
+            if let Some(command) = subtask.remedy(&status.task)
+                && subtask.state == SubtaskState::NeedsInput
+                && before.is_none_or(|before| before.reason != subtask.reason)
+            {
+                console.note(&format!("{} waits for you: {command}", subtask.id)).await?;
             }
         }
         if console.is_live() {

@@ -12,6 +12,7 @@ mod overnight;
 mod people;
 mod running;
 mod steering;
+mod teams;
 
 use std::{fs, time::Duration};
 

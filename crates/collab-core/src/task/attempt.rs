@@ -20,6 +20,10 @@ pub struct Subtask {
     /// Whether its next attempt was [withdrawn](super::Task::withdraw), so that it needs a `RETRY`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub withdrawn: bool,
+    /// Its latest `ASK` with `"lasting": true` in its data, unless that is answered. Such a question
+    /// holds up no attempt, and outlives the one that asked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasting_question: Option<MessageId>,
 }
 
 /// One run of a subtask. [`Task::message`](super::Task::message) fetches the messages it names.

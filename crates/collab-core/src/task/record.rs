@@ -219,6 +219,11 @@ impl Record {
                 Decision::Withdraw => Ok(()),
                 _ => Err(Error::new(Code::SelfApproval, format!("{sender} cannot answer itself"))),
             },
+            Body::Answer(_)
+                if self.subtask_of(envelope).is_some_and(|it| it.is_answered_by(envelope)) =>
+            {
+                coordinator_or_operator()
+            }
             Body::Answer(_) => {
                 let open = attempt.filter(|attempt| attempt.state == AttemptState::NeedsInput);
                 let mut questions = open.into_iter().flat_map(|attempt| &attempt.questions);
@@ -231,6 +236,10 @@ impl Record {
                 }
             }
         }
+    }
+
+    fn subtask_of(&self, envelope: &Envelope) -> Option<&Subtask> {
+        self.subtask(&envelope.attempt()?.subtask)
     }
 
     fn check_epoch(&self, envelope: &Envelope, expected: u64) -> Result<(), Error> {

@@ -57,6 +57,7 @@ pub(super) fn assign(
         failures,
         retry_requested: false,
         withdrawn: false,
+        lasting_question: earlier.and_then(|subtask| subtask.lasting_question),
     })))
 }
 
@@ -86,9 +87,14 @@ pub(super) fn advance(
             }
             (next.retry_requested, next.withdrawn) = (false, true);
         }
+        Body::Answer(_) if subtask.is_answered_by(envelope) => next.lasting_question = None,
         Body::Report(_) | Body::Status(_) | Body::StatusQuery if is_over => return Ok(Step::Keep),
         _ if is_over => return Err(Error::new(Code::AttemptClosed, format!("{id} is closed"))),
         Body::Ack(binding) => acknowledge(attempt, envelope, binding)?,
+        Body::Ask(note) if note.data["lasting"] == true => {
+            require_bound(attempt)?;
+            next.lasting_question = Some(envelope.id());
+        }
         Body::Ask(_) | Body::Block(_) => {
             require_bound(attempt)?;
             if attempt.lost || attempt.report.is_some() {
@@ -146,6 +152,12 @@ pub(super) fn advance(
         Body::StatusQuery | Body::Retry(_) | Body::Assign(_) | Body::Note(_) | Body::Handoff => {}
     }
     Ok(Step::Update(next))
+}
+
+impl Subtask {
+    pub(super) fn is_answered_by(&self, answer: &Envelope) -> bool {
+        self.lasting_question.is_some_and(|question| answer.reply_to() == Some(question))
+    }
 }
 
 /// Whether the latest attempt is closed in a way that a coordinator may answer with another.

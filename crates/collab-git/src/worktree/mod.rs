@@ -41,13 +41,19 @@ impl Worktree {
         Ok(path.map(|path| Self { lander: Arc::clone(lander), holder, path }))
     }
 
-    pub(crate) async fn take(lander: &Arc<Lander>, holder: Holder) -> Result<Self> {
+    pub(crate) async fn take(
+        lander: &Arc<Lander>,
+        holder: Holder,
+        is_copy: bool,
+        work: Option<&Work>,
+    ) -> Result<Self> {
         loop {
             let Some(this) = Self::find(lander, holder.clone()).await? else {
                 let held = Held {
                     holder: holder.clone(),
                     target: lander.target.local_name(),
-                    stage: Stage::Preparing(None),
+                    stage: Stage::Preparing(work.cloned()),
+                    is_copy,
                     saved: Vec::new(),
                     kept: Vec::new(),
                 };
@@ -57,7 +63,7 @@ impl Worktree {
             let Some((checkout, held)) = this.open().await? else { continue };
             let work = match &held.stage {
                 Stage::Ready(_) if files::exists(&this.path).await? => return Ok(this),
-                Stage::Ready(_) => held.saved.last().map(|saved| saved.work.clone()),
+                Stage::Ready(_) => held.saved.last().map(|saved| &saved.work).or(work).cloned(),
                 Stage::Preparing(work) => work.clone(),
             };
             this.prepare(checkout, held, work).await?;
@@ -90,9 +96,8 @@ impl Worktree {
                 format!("{} was never made ready, and holds no new work", self.path.display());
             return Err(Error::new(Code::InvalidArgument, message));
         };
-        let (repository, store) = (&self.lander.repository, &*self.lander.pool.journal.store);
-        let programs = Programs::read(&repository.git()).await?;
-        programs.judged(store, repository, &self.holder.owner, false).await?;
+        self.distrust_new_programs().await?;
+        let repository = &self.lander.repository;
         let scan = checkout.scan(&held, ready).await?;
         let mut work = checkout.keep(&held, label, &scan).await?;
         let protected = self.lander.settings.protected_pathspecs();
@@ -131,10 +136,17 @@ impl Worktree {
     /// Frees the worktree for reuse, after saving any files that no ref holds yet. If it holds
     /// something that cannot be saved, it is kept, and [`worktrees`] says why.
     pub async fn release(&self) -> Result {
-        match self.open().await? {
-            Some((checkout, held)) => self.record(checkout.released(held).await?).await,
-            None => Ok(()),
+        let Some((checkout, held)) = self.open().await? else { return Ok(()) };
+        if held.is_copy {
+            self.distrust_new_programs().await?;
         }
+        self.record(checkout.released(held).await?).await
+    }
+
+    async fn distrust_new_programs(&self) -> Result {
+        let Lander { repository, pool, owner, .. } = &*self.lander;
+        let programs = Programs::read(&repository.git()).await?;
+        programs.judged(&*pool.journal.store, repository, owner, false).await.map(drop)
     }
 
     /// Takes the worktree's guard, and reads its record unless it was released.
@@ -164,7 +176,10 @@ impl Worktree {
         work: Option<Work>,
     ) -> Result<Vec<String>> {
         let Lander { repository, target, settings, .. } = &*self.lander;
-        let tip = repository.point(target.tip().await?).await?;
+        let tip = match &work {
+            Some(work) if held.is_copy => repository.point(work.base.clone()).await?,
+            _ => repository.point(target.tip().await?).await?,
+        };
         if !matches!(&held.stage, Stage::Preparing(recorded) if *recorded == work) {
             held.stage = Stage::Preparing(work.clone());
             self.record(Slot::Held(held.clone().into())).await?;
@@ -224,7 +239,9 @@ impl Checkout {
     /// What the worktree's record becomes when its holder is done with it.
     async fn released(&self, mut held: Held) -> Result<Slot> {
         if let Stage::Ready(ready) = &held.stage {
-            held.kept = self.secure(&held, ready).await?;
+            if !held.is_copy {
+                held.kept = self.secure(&held, ready).await?;
+            }
             self.detach().await?;
         }
         Ok(if held.kept.is_empty() { Slot::Free } else { Slot::Held(held.into()) })

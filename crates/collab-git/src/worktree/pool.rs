@@ -66,6 +66,8 @@ pub(super) struct Held {
     pub stage: Stage,
     /// Oldest first.
     pub saved: Vec<Saved>,
+    /// Whether it only shows work that is kept elsewhere, so that nothing in it is to be saved.
+    pub is_copy: bool,
     /// What kept it from being released.
     pub kept: Vec<String>,
 }
@@ -125,7 +127,8 @@ impl Slots {
         self.by_path.values().any(|slot| match slot {
             Slot::Held(held) if held.holder.owner == owner => {
                 let saved = held.saved.last().map(|saved| &saved.work.commit);
-                matches!(&held.stage, Stage::Ready(ready) if ready.carried.as_ref() == saved)
+                held.is_copy
+                    || matches!(&held.stage, Stage::Ready(ready) if ready.carried.as_ref() == saved)
             }
             _ => false,
         })

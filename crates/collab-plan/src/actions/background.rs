@@ -27,7 +27,7 @@ pub(super) async fn launch(
     host: &dyn Background,
     reporter: &Reporter,
 ) -> Result<(), Error> {
-    let (Job { terms, options }, hosts) = (&subject.step.job, &subject.plans.hosts);
+    let (Job { terms, options, .. }, hosts) = (&subject.step.job, &subject.plans.hosts);
     let directory = &subject.agent()?.binding.directory;
     let assignment =
         subject.task.subtask(&subject.id.subtask).await?.map(|it| it.attempt.assignment);

@@ -96,7 +96,7 @@ async fn spawn(
     command.env("COLLAB_REPORT", &file);
     command
         .env("COLLAB_TASK", subject.id.task.as_str())
-        .env("COLLAB_SUBTASK", subject.id.subtask.as_str());
+        .env("COLLAB_SUBTASK", subject.step.name().as_str());
     // It may well run what the agent wrote.
     STORE_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
     job.options.proof.inspect(|scope| _ = command.scope(*scope));

@@ -13,6 +13,7 @@ use collab_core::{
     Code, Error,
     task::{AttemptId, Runner, Target, Task},
 };
+use collab_git::Work;
 use harness_session::SessionRunner;
 use tokio::sync::{mpsc, oneshot};
 
@@ -46,6 +47,8 @@ pub(crate) struct Subject {
     host: Option<Box<dyn Background>>,
     sessions: SessionRunner,
     files: Files,
+    /// For a judge of one writer, that writer's work.
+    to_judge: Option<Box<Work>>,
     landing: SharedLanding,
     /// Whether it has failed, and no attempt is to follow.
     is_last: bool,
@@ -86,6 +89,12 @@ impl Subject {
             job.terms.background.then(|| plans.hosts.background(&job.terms.host, &job.options));
         Ok(Self {
             files: subtask.files.clone(),
+            to_judge: match &subtask.docket[..] {
+                [(only, _)] => {
+                    state.graph.place(only).and_then(|it| state.subtasks[it].files.work.clone())
+                }
+                _ => None,
+            },
             landing: journal.landing.clone(),
             is_last: matches!(&attempt.phase, Phase::Checked(verdict) if subtask.is_final_failure(verdict)),
             plans: plans.clone(),
@@ -143,9 +152,8 @@ impl Subject {
             (Action::Stop, _) => self.stop_and_save(reporter).await,
             // A stop that cannot be proven is what the person's word was given for.
             (Action::Abandon, _) => return self.stop().await.map(drop).or(Ok(())),
-            (Action::MarkStuck(reason), _) => {
-                return reporter.tell(News::Stuck(reason)).await.map(drop);
-            }
+            // They need no attempt, so the driver sees to them.
+            (Action::MarkStuck(_) | Action::Conclude, _) => Ok(()),
         };
         // A host that is missing in mid-turn was needed to say how that turn ended.
         let is_doubt = |error: &Error| {

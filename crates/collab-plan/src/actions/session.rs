@@ -6,7 +6,9 @@ use collab_core::{
     Code, Error, MessageId, SessionId,
     task::{Decision as Answer, Outcome},
 };
-use harness_session::{Catalog, Decision, Ending, Entry, Event, FailureKind, Phase, Status};
+use harness_session::{
+    Catalog, Decision, Ending, Entry, Event, FailureKind, Phase, Session, Status, SteerFate,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{Reporter, Subject};
@@ -36,7 +38,11 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
         let (conversation, run) = (session.status().await?.native_id, Some(turn.id().to_string()));
         reporter.tell(News::Started { conversation, run }).await?;
     }
+    let mut first_steer = None;
     while let Some(entry) = turn.next_entry().await {
+        if matches!(entry.event, Event::SteerSent { .. }) {
+            first_steer.get_or_insert(entry.seq);
+        }
         if let Some(news) = review_news(entry) {
             reporter.tell(news).await?;
         }
@@ -48,6 +54,9 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
         && (outcome.ending == Ending::Lost || is_outage(&error))
     {
         return Err(error);
+    }
+    if let Some(seq) = first_steer {
+        reporter.tell(News::Steered(steers_taken(&session, seq).await?)).await?;
     }
     match report(outcome) {
         Some(mut report) => {
@@ -63,6 +72,19 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
             reporter.doubt(DoubtKind::Lost, "its host ended, and recorded no end of the turn").await
         }
     }
+}
+
+/// The steers that reached the conversation after this position. A letter's steer has its id.
+async fn steers_taken(session: &Session, after: u64) -> Result<Vec<MessageId>, Error> {
+    let (mut events, mut taken) = (session.events(after), Vec::new());
+    while let Some(entry) = events.next().await? {
+        if let Event::SteerSettled { steer, fate, .. } = entry.event
+            && fate != SteerFate::Dropped
+        {
+            taken.push(steer.to_string().parse()?);
+        }
+    }
+    Ok(taken)
 }
 
 /// The verdict, if the error is the worker's last word on the prompt and not trouble in reaching it.

@@ -31,8 +31,11 @@ impl Subject {
     /// The place in its worktree for its `cwd`, on the target's tip and with its earlier work.
     pub(super) async fn prepare_worktree(&self) -> Result<Option<Workspace>, Error> {
         let Some(name) = self.worktree_name() else { return Ok(None) };
-        let (terms, worktree) =
-            (&self.step.job.terms, self.landing().await?.worktree(&name).await?);
+        let (terms, landing) = (&self.step.job.terms, self.landing().await?);
+        let worktree = match self.step.is_judge() {
+            true => landing.copy(&name, self.to_judge.as_deref()).await?,
+            false => landing.worktree(&name).await?,
+        };
         let mut conflicts = match &self.files.work {
             None => Vec::new(),
             Some(work) => match worktree.update(work).await {
@@ -64,6 +67,7 @@ impl Subject {
     pub(crate) async fn save(&self) -> Result<Option<Box<Saved>>, Error> {
         // A turn's end is judged by what was saved, and saving again gives the same.
         let is_due = self.attempt.agent.is_some()
+            && !self.step.is_judge()
             && (!self.attempt.is_saved || matches!(self.attempt.phase, Phase::Reported(_)));
         let Some(name) = self.worktree_name().filter(|_| is_due) else { return Ok(None) };
         let saved = async {
@@ -93,7 +97,7 @@ impl Subject {
         let message =
             Message::new(self.step.job.terms.title.as_ref().unwrap_or(&self.step.prompt), report)
                 .trailer("Collab-Task", self.id.task.as_str())
-                .trailer("Collab-Subtask", self.id.subtask.as_str());
+                .trailer("Collab-Subtask", self.step.name().as_str());
         let id = self.change_id();
         self.landing().await?.submit(&id, Change::squash(work, &message)).await?;
         // Asked for anew, since an amendment may have closed the first meanwhile.

@@ -30,7 +30,7 @@ impl Driver {
             if reply.is_closed() {
                 continue;
             }
-            if !batch.admit(input.place()) {
+            if !batch.admit(state, input.place()) {
                 later.push_back((input, reply));
                 continue;
             }
@@ -62,7 +62,7 @@ impl Driver {
             else {
                 break;
             };
-            if !batch.admit(Some(place)) {
+            if !batch.admit(state, Some(place)) {
                 continue;
             }
             let input = match prepare(plans, journal, agenda, &mut transaction, place, due).await {
@@ -141,7 +141,7 @@ async fn prepare(
         _ => {
             let (terms, name) = (&subtask.step.job.terms, subtask.step.id.as_str());
             let in_worktree = journal.state.land.is_some();
-            let claims = terms.claims(in_worktree).await?;
+            let claims = subtask.step.claims(in_worktree).await?;
             if let Some((claim, holder)) = transaction.inner.conflict(&claims).await? {
                 agenda.park(&journal.state, place, claim, holder);
                 return Ok(None);

@@ -177,6 +177,7 @@ impl Driver {
                 (Action::MarkStuck(reason), _) => {
                     reporter.tell(News::Stuck(reason)).await.map(drop)
                 }
+                (Action::Conclude, _) => reporter.tell(News::Conclude).await.map(drop),
                 (Action::Abandon, Err(_)) => Ok(()),
                 (action, subject) => subject?.perform(action, &reporter).await,
             }

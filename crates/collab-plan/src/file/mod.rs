@@ -5,6 +5,7 @@ mod land;
 mod step;
 mod table;
 pub(crate) mod tables;
+mod team;
 
 use std::{num::NonZeroUsize, path::Path, sync::Arc};
 
@@ -15,24 +16,29 @@ use collab_core::{
 use collab_git::{Repository, Settings};
 
 use self::{
+    step::Reader,
     table::{Fault, Table},
     tables::Tables,
+    team::{Read, Team},
 };
 use crate::{
     Config, Hosts,
-    definition::{Definition, Land, Step},
+    definition::{Definition, Delegation, Land, Step},
     graph::Graph,
     read_text,
 };
 
 const PARALLEL: usize = 4;
-const KEYS: [&str; 5] = ["id", "parallel", "defaults", "land", "subtask"];
+const KEYS: [&str; 6] = ["id", "parallel", "defaults", "land", "team", "subtask"];
 
 /// A plan that has passed its checks.
 #[derive(Debug, Clone)]
 pub struct Plan {
     id: TaskId,
     pub(crate) definition: Definition,
+    /// What an outside lead could hand out. A flaw in that concerns only such a lead.
+    outside: Result<Delegation, Error>,
+    names_hosts: bool,
 }
 
 impl Plan {
@@ -63,6 +69,16 @@ impl Plan {
         Self { id, ..self }
     }
 
+    /// Unless `[team]` names hosts, an outside lead has its own, which its name tells.
+    pub(crate) fn delegation(&self, client: &str) -> Result<Delegation, Error> {
+        let (mut delegation, client) = (self.outside.clone()?, client.to_lowercase());
+        if !self.names_hosts {
+            delegation.jobs.sort_by_key(|job| !client.contains(&job.terms.host));
+            delegation.jobs.truncate(1);
+        }
+        Ok(delegation)
+    }
+
     /// Under `[land]`, the uncommitted edits in the user's checkout, which no worktree will have.
     pub async fn left_out(&self) -> Result<Vec<String>, Error> {
         let Some(land) = &self.definition.land else { return Ok(Vec::new()) };
@@ -82,7 +98,8 @@ impl Plan {
                 graph.needs[place].iter().map(|&needed| depths[needed] + 1).max().unwrap_or(0);
             depths[place] = depth;
             rounds.resize_with(rounds.len().max(depth + 1), Vec::new);
-            rounds[depth].push(steps[place].id.clone());
+            rounds[depth]
+                .extend((graph.heads[place] == place).then(|| steps[place].name().clone()));
         }
         rounds
     }
@@ -92,6 +109,8 @@ impl Plan {
 pub(crate) struct Draft {
     pub plan: Plan,
     lacking: Vec<(usize, Error)>,
+    /// Its refusal, if it has no subtask.
+    pub emptiness: Option<Error>,
 }
 
 impl Draft {
@@ -114,7 +133,7 @@ impl Draft {
     }
 
     pub(crate) fn is_whole(&self) -> bool {
-        self.lacking.is_empty()
+        self.lacking.is_empty() && self.emptiness.is_none()
     }
 
     /// The plan, unless a step that lacks something has work ahead. For one that has none,
@@ -138,7 +157,7 @@ impl Draft {
                     .clone_from(&stored.job.options.rules_read);
             }
         }
-        Ok(self.plan)
+        self.emptiness.map_or(Ok(self.plan), Err)
     }
 
     /// Each error starts with `source`.
@@ -162,34 +181,48 @@ impl Draft {
             Error::new(Code::InvalidPlan, format!("{source}line {line}: {problem}"))
         };
         let folder = real_path(folder).await?;
-        let Outline { mut plan, defaults, land, mut tables } =
+        let Outline { id, mut definition, defaults, land, team, subtasks, top } =
             outline(&text, &folder, hosts, config).map_err(placed)?;
+        let emptiness = subtasks
+            .is_empty()
+            .then(|| placed(top.fault("subtask", "the plan has no [[subtask]]")));
+        let reader = Reader { folder: &folder, hosts, config };
 
-        let (steps, mut lacking) = (&mut plan.definition.subtasks, Vec::new());
-        for table in &mut tables {
-            let (mut step, file) =
-                step::read(table, &defaults, &folder, hosts, config).map_err(placed)?;
-            step::check_tables(table, &step.job, &plan.definition.tables).map_err(placed)?;
-            let needs = async {
-                let rules = step.job.options.take_tables(&Tables::default()).await;
-                rules.map_err(|error| table.fault("rules", error))?;
-                if let Some(file) = file {
-                    step.prompt = step::read_prompt(table, &step.id, &file).await?;
-                    room = room.saturating_sub(step.prompt.len());
+        let (steps, mut lacking, mut tables) = (&mut definition.subtasks, Vec::new(), Vec::new());
+        for subtask in subtasks {
+            for read in
+                team.steps(&reader, subtask, &defaults, land.is_some()).await.map_err(placed)?
+            {
+                let Read { mut step, file, table } = read;
+                let table = &*tables.push_mut(table);
+                step::check_tables(table, &step.job, &definition.tables).map_err(placed)?;
+                let needs = async {
+                    let rules = step.job.options.take_tables(&Tables::default()).await;
+                    rules.map_err(|error| table.fault("rules", error))?;
+                    if let Some(file) = file {
+                        step.prompt = step::read_prompt(table, &step.id, &file).await?;
+                        room = room.saturating_sub(step.prompt.len());
+                    }
+                    step::check_needs(table, &step, hosts).await
+                };
+                lacking.extend(needs.await.err().map(|fault| (steps.len(), placed(fault))));
+                if room == 0 {
+                    return Err(too_large());
                 }
-                step::check_needs(table, &step, hosts).await
-            };
-            lacking.extend(needs.await.err().map(|fault| (steps.len(), placed(fault))));
-            if room == 0 {
-                return Err(too_large());
+                steps.push(Arc::new(step));
             }
-            steps.push(Arc::new(step));
         }
         Graph::new(steps)
             .map_err(|flaw| placed(tables[flaw.step].fault(flaw.key, flaw.problem)))?;
+        let outside = team
+            .outside(&reader, &defaults, &"delegate".parse()?, land.is_some())
+            .await
+            .map_err(placed);
         if let Some((settings, table)) = land {
             // The first subtask's folder may be one that an earlier run has removed.
-            let first = steps.first().map_or(&folder, |step| &step.job.terms.cwd);
+            let jobs =
+                steps.iter().map(|step| &step.job).chain(outside.iter().flat_map(|it| &it.jobs));
+            let first = jobs.map(|job| &job.terms.cwd).next().unwrap_or(&folder);
             let repository =
                 Repository::open(existing(first.ancestors()).await.unwrap_or(first)).await;
             let repository = repository.map_err(|error| match error.code() {
@@ -201,10 +234,11 @@ impl Draft {
             for (table, step) in tables.iter().zip(&*steps) {
                 land::check_step(table, step, &repository).await.map_err(placed)?;
             }
-            plan.definition.land =
+            definition.land =
                 Some(Arc::new(Land { checkout: repository.root().to_owned(), settings }));
         }
-        Ok(Self { plan, lacking })
+        let plan = Plan { id, definition, outside, names_hosts: team.hosts.is_some() };
+        Ok(Self { plan, lacking, emptiness })
     }
 }
 
@@ -219,10 +253,13 @@ async fn existing<'a>(folders: impl Iterator<Item = &'a Path>) -> Option<&'a Pat
 
 /// A plan whose subtasks are still to be read.
 struct Outline<'a> {
-    plan: Plan,
+    id: TaskId,
+    definition: Definition,
     defaults: Table<'a>,
     land: Option<(Settings, Table<'a>)>,
-    tables: Vec<Table<'a>>,
+    team: Team,
+    subtasks: Vec<Table<'a>>,
+    top: Table<'a>,
 }
 
 fn outline<'a>(
@@ -237,20 +274,19 @@ fn outline<'a>(
         .ok_or_else(|| top.fault("parallel", "parallel must be at least 1"))?;
     let defaults = top.take_table("defaults")?.unwrap_or_default();
     let land = top.take_table("land")?;
-    let tables = top.take_tables("subtask")?;
+    let team = Team::read(top.take_table("team")?.unwrap_or_default(), hosts)?;
+    let subtasks = top.take_tables("subtask")?;
     let shared = Tables::take(&mut top, folder)?.over(&config.tables);
     top.finish(|| KEYS.into_iter().chain(tables::NAMES).map(String::from).collect())?;
     step::check_defaults(&defaults, hosts)?;
     let land = land.map(|mut table| Ok((land::read(&mut table)?, table))).transpose()?;
     let id = id.ok_or_else(|| top.fault("id", "the plan has no id"))?;
-    if tables.is_empty() {
-        return Err(top.fault("subtask", "the plan has no [[subtask]]"));
-    }
+
     let definition = Definition {
         parallel,
-        subtasks: Vec::with_capacity(tables.len()),
+        subtasks: Vec::with_capacity(subtasks.len()),
         land: None,
         tables: shared,
     };
-    Ok(Outline { plan: Plan { id, definition }, defaults, land, tables })
+    Ok(Outline { id, definition, defaults, land, team, subtasks, top })
 }

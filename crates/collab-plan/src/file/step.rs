@@ -10,10 +10,13 @@ use harness_session::Prompt;
 use proc_group::Scope;
 use serde_json::{Map, Value};
 
-use super::table::{Fault, Table};
+use super::{
+    table::{Fault, Table},
+    team,
+};
 use crate::{
     Config, Hosts, Options, briefing,
-    definition::{AfterLoss, Job, Step, Terms, default_keys},
+    definition::{AfterLoss, Job, Step, Teamwork, Terms, default_keys},
     file::tables::Tables,
     read_text,
 };
@@ -31,6 +34,7 @@ pub(super) fn check_defaults(defaults: &Table<'_>, hosts: &Hosts) -> Result<(), 
     }
     let mut table = defaults.clone();
     let _ = (table.take_fields::<Terms>()?, table.take_fields::<Options>()?);
+    let _ = (team::take_judge(&mut table)?, table.take_tables("candidates")?);
     for host in hosts.all() {
         table.take_keys(host.defaults(), |own| host.normalise(own).map(drop))?;
     }
@@ -40,27 +44,57 @@ pub(super) fn check_defaults(defaults: &Table<'_>, hosts: &Hosts) -> Result<(), 
 }
 
 fn shared_keys() -> impl Iterator<Item = String> {
-    names(default_keys::<Terms>()).chain(names(default_keys::<Options>()))
+    let keys = names(default_keys::<Terms>()).chain(names(default_keys::<Options>()));
+    keys.chain(team::KEYS.map(String::from))
 }
 
 fn names(keys: Map<String, Value>) -> impl Iterator<Item = String> {
     keys.into_iter().map(|(key, _)| key)
 }
 
+/// What reading a subtask takes beside its tables.
+pub(super) struct Reader<'r> {
+    pub folder: &'r Path,
+    pub hosts: &'r Hosts,
+    pub config: &'r Config,
+}
+
 /// The step, and the file that its prompt is still to be read from.
 pub(super) fn read<'a>(
+    reader: &Reader<'_>,
     table: &mut Table<'a>,
     defaults: &Table<'a>,
-    folder: &Path,
-    hosts: &Hosts,
-    config: &Config,
 ) -> Result<(Step, Option<PathBuf>), Fault> {
+    let (id, prompt) = (table.take::<SubtaskId>("id")?, table.take::<String>("prompt")?);
+    let mut file: Option<PathBuf> = table.take("prompt-file")?;
+    let name = id.as_ref().map_or("the subtask".to_owned(), |id| format!("subtask {id}"));
+    let job = read_job(reader, table, defaults, &name, None)?;
+    let id = id.ok_or_else(|| table.fault("id", "the subtask has no id"))?;
+    let prompt = match (prompt, &file) {
+        (Some(_), Some(_)) => {
+            return Err(table.fault("prompt-file", "give prompt or prompt-file, not both"));
+        }
+        (None, Some(_)) => String::new(),
+        (prompt, None) => checked_prompt(&id, prompt.unwrap_or_default())
+            .map_err(|problem| table.fault("prompt", problem))?,
+    };
+    anchor(table, "prompt-file", reader.folder, &mut file)?;
+    Ok((Step { id, prompt, job }, file))
+}
+
+/// All of a subtask but its id and its prompt. It runs on `host`, if that is given.
+pub(super) fn read_job<'a>(
+    &Reader { folder, hosts, config }: &Reader<'_>,
+    table: &mut Table<'a>,
+    defaults: &Table<'a>,
+    name: &str,
+    host: Option<&str>,
+) -> Result<Job, Fault> {
     let written = table.clone();
     table.inherit(defaults, |key| hosts.foreign_key("", key).is_none());
-    let (id, prompt) = (table.take("id")?, table.take::<String>("prompt")?);
-    let mut file: Option<PathBuf> = table.take("prompt-file")?;
-    let mut job = Job { terms: table.take_fields()?, options: table.take_fields()? };
-    job.terms.host = job.terms.host.trim().to_lowercase();
+    let (terms, options) = (table.take_fields()?, table.take_fields()?);
+    let mut job = Job { terms, options, teamwork: Teamwork::default() };
+    job.terms.host = host.unwrap_or(&job.terms.host).trim().to_lowercase();
     if job.terms.host.is_empty() {
         job.terms.host = config.host().unwrap_or_default().to_owned();
     }
@@ -86,19 +120,9 @@ pub(super) fn read<'a>(
             OWN_KEYS.map(String::from).into_iter().chain(shared_keys()).chain(own_keys).collect()
         })?;
     }
-    let id = id.ok_or_else(|| table.fault("id", "the subtask has no id"))?;
     if host.is_err() {
-        return Err(table.fault("host", format!("subtask {id} has no host")));
+        return Err(table.fault("host", format!("{name} has no host")));
     }
-    let prompt = match (prompt, &file) {
-        (Some(_), Some(_)) => {
-            return Err(table.fault("prompt-file", "give prompt or prompt-file, not both"));
-        }
-        (None, Some(_)) => String::new(),
-        (prompt, None) => checked_prompt(&id, prompt.unwrap_or_default())
-            .map_err(|problem| table.fault("prompt", problem))?,
-    };
-    anchor(table, "prompt-file", folder, &mut file)?;
     let mut seen = HashSet::new();
     job.terms.after.retain(|needed| seen.insert(needed.clone()));
     anchor_paths(table, &mut job, folder)?;
@@ -106,7 +130,7 @@ pub(super) fn read<'a>(
     let options = config.fill_in(job.options, is_named, hosts, &job.terms.host);
     job.options = options.map_err(|error| table.fault("", error))?;
     check_keys(table, &job, hosts)?;
-    Ok((Step { id, prompt, job }, file))
+    Ok(job)
 }
 
 fn checked_prompt(id: &SubtaskId, prompt: String) -> Result<String, String> {
@@ -172,7 +196,7 @@ pub(super) fn anchor<'p>(
 /// Claims are relative to `cwd`, and all else to the plan's folder.
 fn anchor_paths(
     table: &Table<'_>,
-    Job { terms, options }: &mut Job,
+    Job { terms, options, .. }: &mut Job,
     folder: &Path,
 ) -> Result<(), Fault> {
     anchor(table, "cwd", folder, [&mut terms.cwd])?;
@@ -200,7 +224,11 @@ pub(super) fn anchor_options(
     )
 }
 
-fn check_keys(table: &Table<'_>, Job { terms, options }: &Job, hosts: &Hosts) -> Result<(), Fault> {
+fn check_keys(
+    table: &Table<'_>,
+    Job { terms, options, .. }: &Job,
+    hosts: &Hosts,
+) -> Result<(), Fault> {
     hosts.permissions(&terms.host, options).map_err(|error| {
         let is_wrong = |(key, value): &(&String, &Value)| {
             let own = Map::from_iter([((*key).clone(), (*value).clone())]);
@@ -246,6 +274,7 @@ fn check_background(
     }
     let given = [
         ("on", terms.on.is_some()),
+        ("team", terms.team.is_some()),
         ("resume", terms.resume.is_some()),
         ("lost", terms.lost != AfterLoss::Wait),
         ("approve", options.approve.is_some()),
@@ -266,7 +295,7 @@ fn check_background(
 }
 
 async fn check_files(
-    Step { prompt, job: Job { terms, options }, .. }: &Step,
+    Step { prompt, job: Job { terms, options, .. }, .. }: &Step,
     hosts: &Hosts,
 ) -> Result<(), Error> {
     options.prompt(prompt).checked().await?;
@@ -274,7 +303,7 @@ async fn check_files(
     hosts.host(&terms.host, options)?.check(settings.for_host())
 }
 
-async fn check_conversation(Job { terms, options }: &Job, hosts: &Hosts) -> Result<(), Error> {
+async fn check_conversation(Job { terms, options, .. }: &Job, hosts: &Hosts) -> Result<(), Error> {
     let Some(native_id) = &terms.resume else { return Ok(()) };
     hosts.host(&terms.host, options)?.inspect(native_id).await.map(drop)
 }

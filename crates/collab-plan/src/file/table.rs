@@ -63,6 +63,17 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// A copy with only the keys that are `wanted`.
+    pub(super) fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        let mut copy = Self { at: self.at, ..Self::default() };
+        copy.inherit(self, wanted);
+        copy
+    }
+
+    pub(super) fn is_table(&self, key: &str) -> bool {
+        self.unread.iter().any(|(name, value)| name == key && value.get_ref().is_table())
+    }
+
     pub(super) fn has(&self, key: &str) -> bool {
         self.place(key).is_some()
     }
@@ -157,7 +168,13 @@ impl<'a> Table<'a> {
     /// Takes an array of tables.
     pub(super) fn take_tables(&mut self, key: &str) -> Result<Vec<Self>, Fault> {
         let array = self.remove(key).map(Spanned::into_inner);
-        let misshapen = || self.fault(key, format!("start each {key} with [[{key}]]"));
+        let misshapen = || match key {
+            "subtask" => self.fault(key, "start each subtask with [[subtask]]"),
+            _ => self.fault(
+                key,
+                format!(r#"write {key} as a list of tables, such as [{{ host = "NAME" }}]"#),
+            ),
+        };
         let items = match array {
             None => return Ok(Vec::new()),
             Some(DeValue::Array(items)) => items,

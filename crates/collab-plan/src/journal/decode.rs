@@ -2,7 +2,7 @@
 
 use collab_core::{
     Digest, ReviewId,
-    task::{Binding, Body, Envelope, Note, SubtaskId},
+    task::{Answer, Binding, Body, Envelope, Note, SubtaskId},
 };
 use harness_session::host::TreeRecord;
 use proc_group::StopReport;
@@ -12,8 +12,8 @@ use serde_json::{Result, Value};
 use crate::{
     ReasonCode,
     machine::{
-        Agent, Amendment, Change, Doubt, DoubtKind, Event, Fact, Opening, Question, Report, State,
-        Subtask, Verdict,
+        Agent, Amendment, Change, Doubt, DoubtKind, Event, Fact, Letter, Opening, Question, Report,
+        State, Subtask, Verdict,
     },
 };
 
@@ -72,6 +72,9 @@ fn change(subtask: &Subtask, position: u64, envelope: &Envelope) -> Result<Optio
             }
         }
         Body::Ack(binding) => acknowledged(subtask, envelope, binding)?,
+        Body::Ask(note) | Body::Answer(Answer { note, .. }) if !note.data["letter"].is_null() => {
+            Fact::Sent(Letter::deserialize(&note.data["letter"])?).into()
+        }
         Body::Ask(note) => question(note, false),
         Body::Block(note) => question(note, true),
         Body::Answer(answer) => {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     ReasonCode,
-    machine::{Agent, Amendment, Change, Fact, Place, State, Verdict},
+    machine::{Agent, Amendment, Change, Fact, Kind, Letter, Place, State, Verdict},
 };
 
 /// `own` is the party of this process. `keep` stores a stop proof.
@@ -120,7 +120,17 @@ pub(crate) fn encode(
             vec![about_subtask("request", "call_off".into(), "is cancelled")]
         }
         Change::CalledOff => vec![from(own, Body::Cancelled(Cancelled::new(None)))],
+        Change::Noted(Fact::Sent(letter @ Letter { kind: Kind::Question, .. })) => {
+            vec![from_agent(Body::Ask(letter_note(&letter)?)).with_id(letter.id)]
+        }
+        Change::Noted(Fact::Sent(letter @ Letter { kind: Kind::Answer(question), .. })) => {
+            let answer = Answer::new(Decision::Accept, letter_note(&letter)?);
+            vec![from(own, answer.into()).with_id(letter.id).in_reply_to(question)]
+        }
         Change::Noted(fact) => {
+            // The record asks for this before an attempt that follows a cancel.
+            let retry = (matches!(fact, Fact::Summoned(_)) && number > 0)
+                .then(|| from(own, Body::Retry(Note::new("there is work to judge"))));
             let words = match &fact {
                 Fact::LaunchBegun => "its background session is being launched",
                 Fact::LaunchRefused => "its launch was refused",
@@ -139,10 +149,22 @@ pub(crate) fn encode(
                     &format!("is stuck: {}", reason.message)
                 }
                 Fact::Unstuck => "is tried again",
+                Fact::Passed => "its work has passed its check",
+                Fact::Summoned(_) => "has work to judge",
+                Fact::Dismissed => "has given no verdict",
+                Fact::Ruled(ruling) if ruling.accept => &format!("accepted: {}", ruling.reason),
+                Fact::Ruled(ruling) => &format!("rejected: {}", ruling.reason),
+                Fact::SetAside => "is set aside",
+                Fact::Sent(letter) => &format!("a message: {}", letter.text),
+                Fact::Heard { .. } => "its team's news is passed on",
             };
-            vec![about_subtask("fact", to_json(&fact)?, words)]
+            retry.into_iter().chain([about_subtask("fact", to_json(&fact)?, words)]).collect()
         }
     })
+}
+
+fn letter_note(letter: &Letter) -> Result<Note, Error> {
+    Ok(Note::new(&letter.text).with_data(json!({ "lasting": true, "letter": to_json(letter)? })))
 }
 
 fn ack(agent: &Agent) -> Body {

@@ -6,7 +6,7 @@ use collab_core::task::{Outcome, SubtaskId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Event, Request, Stage, State, Subtask};
+use super::{Change, Event, Place, Request, Stage, State, Subtask};
 use crate::{
     definition::{Definition, Land, Step},
     file::tables::Tables,
@@ -44,6 +44,18 @@ pub struct Amended {
 }
 
 impl Amendment {
+    /// One that adds these subtasks, and changes nothing else.
+    pub(super) fn adding(state: &State, set: Vec<Arc<Step>>) -> Self {
+        Self {
+            parallel: NonZeroUsize::new(state.parallel).unwrap_or(NonZeroUsize::MIN),
+            land: state.land.clone(),
+            tables: state.tables.clone(),
+            set,
+            declared: Vec::new(),
+            removed: Vec::new(),
+        }
+    }
+
     pub(super) fn apply_to(self, state: &mut State) -> Result<(), String> {
         (state.parallel, state.land) = (self.parallel.get(), self.land);
         // A session keeps what it started with, so new rules or a first budget need new sessions.
@@ -80,45 +92,47 @@ impl Amendment {
 
 /// The events that bring a task into line with a plan, and what they come to.
 pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
-    let (set, declared, removed) = Default::default();
     let mut amendment = Amendment {
         parallel: plan.parallel,
         land: plan.land.clone(),
         tables: plan.tables.clone(),
-        set,
-        declared,
-        removed,
+        ..Amendment::adding(state, Vec::new())
     };
     let (mut events, mut amended) = (Vec::new(), Amended::default());
     let mut is_listed = vec![false; state.subtasks.len()];
     for step in &plan.subtasks {
         let Some(place) = state.graph.place(&step.id) else {
-            amended.added.push(step.id.clone());
+            list(&mut amended.added, step);
             amendment.set.push(Arc::clone(step));
             continue;
         };
         is_listed[place] = true;
         let subtask = &state.subtasks[place];
         let is_declared = subtask.declared.as_ref() == Some(step);
-        if matches!(subtask.stage(), Stage::Open | Stage::Completed) {
-            amended.left_alone.extend((subtask.step != *step).then(|| step.id.clone()));
+        if subtask.open().is_some() || subtask.is_met() && !step.is_judge() {
+            if subtask.step != *step {
+                list(&mut amended.left_alone, step);
+            }
             amendment.declared.extend((!is_declared).then(|| Arc::clone(step)));
         } else if !is_declared || subtask.step != *step {
-            amended.changed.push(step.id.clone());
+            list(&mut amended.changed, step);
             amendment.set.push(Arc::clone(step));
-            if subtask.declared.is_none() || subtask.has_failed() {
+            if !step.is_judge() && (subtask.declared.is_none() || subtask.has_failed()) {
                 events.push(state.event(place, Change::Retried));
             }
         }
     }
     for (place, subtask) in state.subtasks.iter().enumerate() {
-        if !is_listed[place] && subtask.declared.is_some() {
+        if !is_listed[place] && subtask.declared.is_some() && !state.is_delegated(place) {
             amendment.removed.push(subtask.step.id.clone());
-            match subtask.stage() {
-                Stage::Open | Stage::Completed => &mut amended.left_alone,
-                Stage::ToRun | Stage::GivenUp => &mut amended.removed,
+            // Work that it was to judge may still be under way.
+            if subtask.step.is_judge() {
+                continue;
             }
-            .push(subtask.step.id.clone());
+            match subtask.stage() {
+                Stage::Open | Stage::Completed => list(&mut amended.left_alone, &subtask.step),
+                Stage::ToRun | Stage::GivenUp => list(&mut amended.removed, &subtask.step),
+            }
             events.extend(
                 (subtask.stage() == Stage::ToRun).then(|| state.event(place, Change::CalledOff)),
             );
@@ -133,6 +147,13 @@ pub(crate) fn amend(state: &State, plan: &Definition) -> (Vec<Event>, Amended) {
         events.insert(0, Event::Amended(amendment.into()));
     }
     (events, amended)
+}
+
+/// A family's steps stand together, and are listed as one.
+fn list(names: &mut Vec<SubtaskId>, step: &Step) {
+    if names.last() != Some(step.name()) {
+        names.push(step.name().clone());
+    }
 }
 
 impl Subtask {
@@ -151,6 +172,23 @@ impl State {
         now == then
     }
 
+    /// A step that would change what its id stands for, which no amendment can do.
+    pub(super) fn misfit<'p>(&self, plan: &'p Definition) -> Option<&'p Step> {
+        plan.subtasks.iter().map(|step| &**step).find(|step| {
+            match (self.graph.place(step.name()), self.graph.place(&step.id)) {
+                (Some(head), _) if self.is_delegated(head) => true,
+                (_, Some(place)) => {
+                    self.subtasks[place].step.job.teamwork.part != step.job.teamwork.part
+                }
+                (head, None) => head.is_some() && !step.is_judge(),
+            }
+        })
+    }
+
+    pub(crate) fn is_delegated(&self, place: Place) -> bool {
+        self.subtasks[self.graph.heads[place]].step.job.teamwork.lead.is_some()
+    }
+
     /// The first way in which a plan differs from the task's latest.
     pub(crate) fn difference(&self, plan: &Definition) -> Option<String> {
         if plan.parallel.get() != self.parallel {
@@ -162,11 +200,16 @@ impl State {
         if plan.tables != self.tables {
             return Some("[rules], [budget], [price] or [notify] has changed, in it or in your configuration".to_owned());
         }
-        let mut unmatched: Vec<_> = self.subtasks.iter().map(|it| it.declared.as_ref()).collect();
+        let declared =
+            |it: Place| self.subtasks[it].declared.as_ref().filter(|_| !self.is_delegated(it));
+        let mut unmatched: Vec<_> = self.places().map(declared).collect();
         for step in &plan.subtasks {
             match self.graph.place(&step.id).and_then(|place| unmatched[place].take()) {
                 None => return Some(format!("subtask {} is new", step.id)),
-                Some(earlier) if earlier != step => return step.difference_from(earlier),
+                Some(earlier) if earlier != step => {
+                    let other = || format!("subtask {} has other candidates", step.name());
+                    return Some(step.difference_from(earlier).unwrap_or_else(other));
+                }
                 Some(_) => {}
             }
         }

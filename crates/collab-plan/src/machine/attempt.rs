@@ -35,6 +35,8 @@ pub(crate) enum Phase {
     Reported(Verdict),
     /// Its agent is proven stopped, and its check is to run.
     Checking,
+    /// Its work has passed its own check, and waits for a verdict or to win. It holds no slot.
+    Judging,
     /// Its work has passed its own check, and is the queue's to land. It holds no slot.
     Landing,
     /// Agent and check are done. The coordinator is still to close it.
@@ -232,7 +234,8 @@ impl Verdict {
     /// Whether another attempt would fail in the same way.
     pub(crate) fn is_hopeless(&self) -> bool {
         matches!(self.code, Some(ReasonCode::Auth | ReasonCode::Quota))
-            || (self.outcome, self.code) == (Outcome::Failed, Some(ReasonCode::Budget))
+            || self.outcome == Outcome::Failed
+                && matches!(self.code, Some(ReasonCode::Budget | ReasonCode::Rejected))
     }
 
     /// Whether the task's budget has ended the attempt.

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use collab_core::{
-    Code, Error, ReviewId,
+    Code, Error, MessageId, ReviewId,
     task::{AttemptId, Claim, Decision, Outcome, StopProof, SubtaskId},
 };
 use collab_git::{Outcome as Landed, Snapshot, Work};
@@ -12,9 +12,9 @@ use harness_session::host::TreeRecord;
 use proc_group::StopReport;
 
 use super::{
-    Actor, Agent, Attempt, Baseline, Change, Doubt, DoubtKind, Event, Fact, Opening, Phase, Place,
-    Question, Report, Saved, Stage, State, Subtask, Verdict, Workspace, after_landing, amend,
-    refusal,
+    Actor, Agent, Attempt, Baseline, Call, Caller, Change, Doubt, DoubtKind, Event, Fact, Item,
+    Opening, Phase, Place, Question, Report, Saved, Stage, State, Subtask, Verdict, Workspace,
+    after_check, after_judges_turn, after_landing, amend, answer_call, conclusions, refusal,
 };
 use crate::{
     Reason, ReasonCode,
@@ -31,6 +31,7 @@ pub(crate) enum Input {
     RetryAll,
     Cancel(Place),
     Retry(Place),
+    Call(Caller, Call),
     /// Open the next attempt. With no agent, it is an offer or is still to be prepared.
     Start {
         place: Place,
@@ -60,6 +61,8 @@ pub(crate) enum News {
     },
     Asked(Question),
     Answered(Option<ReviewId>, Decision),
+    /// These letters have reached its turn as steers.
+    Steered(Vec<MessageId>),
     TurnEnded(Report),
     Doubted(Doubt),
     /// What a stop found. It covers the first `starts` of the attempt's processes.
@@ -91,6 +94,8 @@ pub(crate) enum News {
     PutBack(String),
     Released,
     Resolved(Outcome, String),
+    /// Something may follow for its family.
+    Conclude,
 }
 
 /// Why an input causes nothing.
@@ -105,13 +110,22 @@ pub(crate) enum Refusal {
     NeverRan(SubtaskId),
     Removed(SubtaskId),
     OtherTarget,
+    Misfit(SubtaskId),
     Unproven(String),
+    /// It says how to mend the call.
+    BadCall(String),
 }
 
 pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<Event>, Refusal> {
     let (place, changes) = match input {
         Input::Amend(plan) if !state.has_target_of(&plan) => return Err(Refusal::OtherTarget),
-        Input::Amend(plan) => return Ok(amend(state, &plan).0),
+        Input::Amend(plan) => {
+            return match state.misfit(&plan) {
+                Some(step) => Err(Refusal::Misfit(step.name().clone())),
+                None => Ok(amend(state, &plan).0),
+            };
+        }
+        Input::Call(caller, call) => return answer_call(state, &caller, call),
         Input::CancelAll => {
             let events =
                 |place| cancel(&state.subtasks[place]).ok()?.pop().map(|it| state.event(place, it));
@@ -120,13 +134,15 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
         Input::RetryAll => {
             let needs_it = |&place: &Place| {
                 let subtask = &state.subtasks[place];
-                subtask.stuck.is_some() || subtask.stage() == Stage::GivenUp
+                subtask.stuck.is_some()
+                    || subtask.stage() == Stage::GivenUp && !subtask.is_set_aside
             };
             let events = |place| retry(state, place).ok()?.pop().map(|it| state.event(place, it));
             return Ok(state.places().filter(needs_it).filter_map(events).collect());
         }
-        Input::Cancel(place) => (place, cancel(&state.subtasks[place])?),
-        Input::Retry(place) => (place, retry(state, place)?),
+        Input::Cancel(place) => return cancel_family(state, place),
+        Input::Retry(place) => return for_family(state, place, |place| retry(state, place)),
+        Input::News { place, news: News::Conclude, .. } => return Ok(conclusions(state, place)),
         Input::Start { place, claims, agent } => {
             let subtask = &state.subtasks[place];
             let (Actor::Coordinator(machine), Stage::ToRun, 0) =
@@ -146,7 +162,7 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
             let to = agent.as_ref().map(|agent| agent.party.clone());
             let changes = [Change::Opened { terms, claims, to }]
                 .into_iter()
-                .chain(agent.map(Change::Accepted));
+                .chain(agent.into_iter().flat_map(|agent| accepted(state, subtask, agent)));
             let number = subtask.number() + 1;
             return Ok(changes
                 .map(|change| Event::Subtask { place, number, change: change.into() })
@@ -165,7 +181,7 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                     vec![Fact::Saved(work).into()]
                 }
                 (News::Released, None) => vec![Fact::Released.into()],
-                (news, Some(attempt)) => advance(subtask, attempt, actor, news)?,
+                (news, Some(attempt)) => advance(state, subtask, attempt, actor, news)?,
                 (_, None) => return Err(Refusal::Outdated),
             };
             (place, changes)
@@ -174,8 +190,31 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
     Ok(changes.into_iter().map(|change| state.event(place, change)).collect())
 }
 
-fn cancel(subtask: &Subtask) -> Result<Vec<Change>, Refusal> {
-    let ended = |how| Err(Refusal::NotCancellable(subtask.step.id.clone(), how));
+/// The changes to each member of a family that takes any. If none does, the refusal of its front.
+fn for_family(
+    state: &State,
+    place: Place,
+    changes: impl Fn(Place) -> Result<Vec<Change>, Refusal>,
+) -> Result<Vec<Event>, Refusal> {
+    let mut members = state.graph.family(place);
+    if members.clone().all(|member| changes(member).is_err()) {
+        changes(state.front(place))?;
+    }
+    let events =
+        |member| changes(member).into_iter().flatten().map(move |it| state.event(member, it));
+    Ok(members.by_ref().flat_map(events).collect())
+}
+
+pub(super) fn cancel_family(state: &State, place: Place) -> Result<Vec<Event>, Refusal> {
+    let front = &state.subtasks[state.front(place)];
+    if front.is_completed() || front.open().is_some_and(Attempt::has_landed) {
+        cancel(front)?;
+    }
+    for_family(state, place, |place| cancel(&state.subtasks[place]))
+}
+
+pub(super) fn cancel(subtask: &Subtask) -> Result<Vec<Change>, Refusal> {
+    let ended = |how| Err(Refusal::NotCancellable(subtask.step.name().clone(), how));
     match (subtask.stage(), subtask.open()) {
         (_, Some(attempt)) if attempt.has_landed() => ended("landed"),
         // It has had no agent, so nothing ran.
@@ -199,6 +238,8 @@ fn retry(state: &State, place: Place) -> Result<Vec<Change>, Refusal> {
         Stage::Open if subtask.stuck.is_some() => Ok(vec![Fact::Unstuck.into()]),
         Stage::Open => Err(Refusal::StillOpen(id())),
         Stage::Completed => Err(Refusal::Completed(id())),
+        _ if subtask.step.is_judge() && subtask.stuck.is_some() => Ok(vec![Fact::Unstuck.into()]),
+        _ if subtask.step.is_judge() || subtask.is_outdone() => Err(Refusal::Outdated),
         _ if subtask.declared.is_none() => Err(Refusal::Removed(subtask.step.id.clone())),
         Stage::ToRun if subtask.attempt.is_none() && subtask.stuck.is_none() => {
             Err(Refusal::NeverRan(subtask.step.id.clone()))
@@ -207,8 +248,15 @@ fn retry(state: &State, place: Place) -> Result<Vec<Change>, Refusal> {
     }
 }
 
+/// An agent's prompt holds all that its subtask has not heard yet.
+fn accepted(state: &State, subtask: &Subtask, agent: Agent) -> Vec<Change> {
+    let heard = subtask.hears(state.unheard(&subtask.who()));
+    [Change::Accepted(agent)].into_iter().chain(heard).collect()
+}
+
 /// Every move of an open attempt.
 fn advance(
+    state: &State,
     subtask: &Subtask,
     attempt: &Attempt,
     actor: &Actor,
@@ -220,13 +268,13 @@ fn advance(
         (News::Accepted(agent), Phase::Offered)
             if attempt.doubt.is_none() && !attempt.cancelled =>
         {
-            vec![Change::Accepted(agent)]
+            accepted(state, subtask, agent)
         }
         (News::Prepared(workspace, before), Phase::Preparing) => {
             vec![Fact::Prepared { workspace, before }.into()]
         }
         (News::Accepted(agent), Phase::Assigned(_) | Phase::Prepared(_)) => {
-            vec![Change::Accepted(agent)]
+            accepted(state, subtask, agent)
         }
         (News::Resumed, _) if subtask.stuck.is_some() => vec![Fact::Unstuck.into()],
         (News::Launching, Phase::Starting) if !attempt.cancelled => vec![Fact::LaunchBegun.into()],
@@ -250,6 +298,11 @@ fn advance(
                 attempt.questions.iter().find(|open| open.review.map(|(id, _)| id) == review);
             Vec::from_iter(open.map(|open| Change::Answered(open.message, decision)))
         }
+        (News::Steered(letters), _) if attempt.is_in_turn() => {
+            let mut items = state.unheard(&subtask.who());
+            items.retain(|item| matches!(item, Item::Letter(id) if letters.contains(id)));
+            Vec::from_iter(subtask.hears(items))
+        }
         (News::TurnEnded(report), _) if attempt.is_in_turn() => vec![Change::Reported(report)],
         (News::Doubted(doubt), _) => match doubt.kind {
             _ if matches!(actor, Actor::Operator(_)) => return Err(Refusal::Unproven(doubt.why)),
@@ -257,7 +310,8 @@ fn advance(
                 return Err(Refusal::Outdated);
             }
             DoubtKind::Lost
-                if terms.lost == AfterLoss::Continue && subtask.failures < terms.retries =>
+                if subtask.step.is_judge()
+                    || terms.lost == AfterLoss::Continue && subtask.failures < terms.retries =>
             {
                 let why = format!("The turn was lost: {}.", doubt.why);
                 vec![Change::Reported(Verdict::failed(ReasonCode::Lost, why).into())]
@@ -282,10 +336,11 @@ fn advance(
         (News::Stopped { proof, starts, saved }, _) if is_current(starts) => {
             match suffices(attempt, &proof) {
                 Ok(()) => {
-                    let next = after_stop(subtask, attempt, actor, proof, saved.as_deref());
+                    let next = after_stop(state, subtask, attempt, actor, proof, saved.as_deref());
                     noted(attempt, saved).into_iter().chain(next).collect()
                 }
                 Err(why) => advance(
+                    state,
                     subtask,
                     attempt,
                     actor,
@@ -313,13 +368,9 @@ fn advance(
             vec![Fact::CheckStarted(tree).into()]
         }
         (News::CheckEnded { stop, verdict }, Phase::Checking) => {
-            let is_to_land = verdict.is_completed()
-                && !attempt.cancelled
-                && subtask.has_work_to_land(attempt, subtask.files.work.as_deref());
-            vec![
-                Fact::CheckStopped(stop).into(),
-                if is_to_land { Fact::Queued.into() } else { Change::Checked(verdict) },
-            ]
+            let work = subtask.files.work.as_deref();
+            let next = after_check(subtask, attempt, work).filter(|_| verdict.is_completed());
+            vec![Fact::CheckStopped(stop).into(), next.unwrap_or(Change::Checked(verdict))]
         }
         (News::Resolved(outcome, reason), _) => {
             vec![Change::Closed(Verdict::new(outcome, ReasonCode::Resolved, reason), None)]
@@ -330,6 +381,7 @@ fn advance(
 
 /// What follows once all of an attempt's processes are proven gone.
 fn after_stop(
+    state: &State,
     subtask: &Subtask,
     attempt: &Attempt,
     actor: &Actor,
@@ -341,16 +393,20 @@ fn after_stop(
         _ if attempt.cancelled && !attempt.has_landed() => {
             return Some(Change::Closed(Verdict::cancelled(), Some(proof)));
         }
+        Phase::Reported(verdict) if subtask.step.is_judge() => after_judges_turn(subtask, verdict),
+        Phase::Reported(verdict) if verdict.is_completed() && state.is_to_sleep(subtask) => {
+            Verdict::new(Outcome::Deferred, ReasonCode::Asleep, "it waits for its team")
+        }
         Phase::Reported(verdict) if verdict.is_completed() => {
             match saved.and_then(|saved| refusal(subtask, attempt, saved)) {
                 Some(refused) => refused,
                 None if subtask.step.job.terms.check.is_some() => {
                     return Some(Fact::AgentStopped.into());
                 }
-                None if subtask.has_work_to_land(attempt, saved.map(|saved| &saved.work)) => {
-                    return Some(Fact::Queued.into());
-                }
-                None => Verdict::completed("its turn completed"),
+                None => match after_check(subtask, attempt, saved.map(|saved| &saved.work)) {
+                    None => Verdict::completed("its turn completed"),
+                    next => return next,
+                },
             }
         }
         Phase::Reported(verdict) => verdict.clone(),
@@ -389,7 +445,7 @@ impl Input {
     /// The subtask that it is about, unless that is the whole task.
     pub(crate) fn place(&self) -> Option<Place> {
         match self {
-            Self::Amend(_) | Self::CancelAll | Self::RetryAll => None,
+            Self::Amend(_) | Self::CancelAll | Self::RetryAll | Self::Call(..) => None,
             Self::Cancel(place)
             | Self::Retry(place)
             | Self::Start { place, .. }
@@ -399,7 +455,7 @@ impl Input {
 }
 
 /// Inputs that are decided on one state and committed together. That is sound because each is about
-/// a subtask of its own, and they share only slots, which are counted here, and claims, which the
+/// a family of its own, and they share only slots, which are counted here, and claims, which the
 /// transaction checks.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
@@ -410,10 +466,10 @@ pub(crate) struct Batch {
 
 impl Batch {
     /// Makes room for an input about this subtask, or about the whole task, if there is any.
-    pub(crate) fn admit(&mut self, place: Option<Place>) -> bool {
+    pub(crate) fn admit(&mut self, state: &State, place: Option<Place>) -> bool {
         match place {
             _ if self.is_whole_task => false,
-            Some(place) => self.places.insert(place),
+            Some(place) => self.places.insert(state.graph.heads[place]),
             None => {
                 self.is_whole_task = self.places.is_empty();
                 self.is_whole_task
@@ -460,6 +516,13 @@ impl From<Refusal> for Error {
                 Code::TaskExists,
                 "no amendment can change whether or where a task lands; choose a new id".to_owned(),
             ),
+            Refusal::Misfit(id) => (
+                Code::TaskExists,
+                format!(
+                    "{id} is a delegate, or had fewer candidates; give the new subtask a new id"
+                ),
+            ),
+            Refusal::BadCall(message) => (Code::InvalidArgument, message),
             Refusal::Unproven(why) => (Code::ProofInsufficient, why),
         };
         Error::new(code, message)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use collab_core::task::{Outcome, Party};
 use jiff::Timestamp;
 
-use super::{Actor, Attempt, DoubtKind, Phase, Place, Request, State, Subtask};
+use super::{Actor, Attempt, DoubtKind, Phase, Place, Request, State, Subtask, conclusions};
 use crate::{Reason, ReasonCode};
 
 /// How long something that cannot start is tried again before its subtask is stuck.
@@ -26,7 +26,7 @@ pub(crate) enum Stage {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Due {
     Nothing,
-    /// A node has the next move.
+    /// A node or a person has the next move.
     Others,
     /// Ask again at this time.
     At(Timestamp),
@@ -72,6 +72,8 @@ pub(crate) enum Action {
     /// Stop what is left of an attempt that a person has closed.
     Abandon,
     MarkStuck(Reason),
+    /// Record what follows for its family: a judge's summons, a verdict's effect, or a winner.
+    Conclude,
 }
 
 impl Subtask {
@@ -79,6 +81,9 @@ impl Subtask {
         let attempt = match (&self.attempt, self.request) {
             (Some(attempt), _) if attempt.is_open() => return Stage::Open,
             (_, Some(Request::CallOff(_))) => return Stage::GivenUp,
+            _ if self.is_outdone() => return Stage::GivenUp,
+            // A judge has nothing to do until it is summoned.
+            (None, None) if self.step.is_judge() => return Stage::Completed,
             (None, _) | (_, Some(Request::Retry)) => return Stage::ToRun,
             (Some(attempt), None) => attempt,
         };
@@ -105,7 +110,8 @@ impl Subtask {
             (Outcome::Deferred, Some(ReasonCode::CannotStart)) => {
                 doubling(1_000, self.deferred?.1, 20_000)
             }
-            (_, Some(ReasonCode::Conflict | ReasonCode::Budget)) => return None,
+            (_, Some(ReasonCode::Conflict | ReasonCode::Rejected)) => return None,
+            (_, Some(ReasonCode::Budget | ReasonCode::Asleep)) => return None,
             // A reset that is already past must not make for a tight loop of attempts.
             (Outcome::Deferred, _) => match verdict.resets_at.filter(|reset| *reset > closed) {
                 Some(reset) => return Some(reset),
@@ -122,7 +128,12 @@ impl Subtask {
         let goes_on = verdict.outcome == Outcome::Deferred
             || matches!(
                 verdict.code,
-                Some(ReasonCode::Lost | ReasonCode::Conflict | ReasonCode::LandCheckFailed)
+                Some(
+                    ReasonCode::Lost
+                        | ReasonCode::Conflict
+                        | ReasonCode::LandCheckFailed
+                        | ReasonCode::NoVerdict
+                )
             );
         self.attempt.as_ref()?.party().filter(|party| goes_on && party.session.is_some())
     }
@@ -130,6 +141,9 @@ impl Subtask {
 
 pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) -> Due {
     let subtask = &state.subtasks[place];
+    if actor.is_coordinator() && !conclusions(state, place).is_empty() {
+        return Due::Run(Action::Conclude);
+    }
     let Some(attempt) = subtask.open() else {
         return if actor.is_coordinator() {
             next_attempt(state, subtask, now)
@@ -139,7 +153,8 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
     };
     let action = match (actor, &subtask.stuck) {
         (Actor::Operator(only), _)
-            if attempt.cancelled && only.is_none_or(|only| only == place) =>
+            if attempt.cancelled
+                && only.is_none_or(|only| state.graph.heads[only] == state.graph.heads[place]) =>
         {
             return match attempt.phase {
                 _ if attempt.has_landed() => Due::Nothing,
@@ -150,6 +165,10 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
         }
         (Actor::Coordinator(_), Some(stuck)) if stuck.epoch < state.epoch => return Due::Resume,
         (Actor::Operator(_), _) | (_, Some(_)) => return Due::Nothing,
+        _ if subtask.awaits_verdict() => {
+            let waits_for_person = actor.is_coordinator() && state.awaits_person(place);
+            return if waits_for_person { Due::Others } else { Due::Nothing };
+        }
         (Actor::Coordinator(own), None) => match (&attempt.terms.machine, &attempt.phase) {
             (Some(machine), Phase::Prepared(_)) if machine == own => return Due::Staff,
             (Some(machine), _) if machine == own => next_action(subtask, attempt),
@@ -202,7 +221,9 @@ fn next_action(subtask: &Subtask, attempt: &Attempt) -> Action {
         Phase::Starting if subtask.step.job.terms.background => Action::Launch,
         Phase::Starting | Phase::Running => Action::Follow,
         Phase::Checking => Action::Check,
-        Phase::Reported(_) | Phase::Checked(_) | Phase::Closed { .. } => Action::Stop,
+        Phase::Reported(_) | Phase::Judging | Phase::Checked(_) | Phase::Closed { .. } => {
+            Action::Stop
+        }
     }
 }
 
@@ -218,6 +239,13 @@ fn next_attempt(state: &State, subtask: &Subtask, now: Timestamp) -> Due {
     }
     if let Some(stuck) = &subtask.stuck {
         return if stuck.epoch < state.epoch { Due::Start } else { Due::Nothing };
+    }
+    if subtask.is_asleep() && !state.is_to_wake(subtask) {
+        return if state.mail.question_of(&subtask.step.id).is_some() {
+            Due::Others
+        } else {
+            Due::Nothing
+        };
     }
     let mut until = subtask.waits_until().unwrap_or(now);
     if let Some(((since, _), (verdict, _))) = subtask.deferred.zip(subtask.closing()) {

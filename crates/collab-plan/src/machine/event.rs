@@ -10,9 +10,10 @@ use proc_group::StopReport;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, Amendment, Baseline, Doubt, Opening, Place, Question, Report, Verdict, Workspace,
+    Agent, Amendment, Baseline, Docket, Doubt, Item, Letter, Opening, Place, Question, Report,
+    Ruling, Verdict, Workspace,
 };
-use crate::Reason;
+use crate::{Reason, definition::Who};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Event {
@@ -83,6 +84,21 @@ pub(crate) enum Fact {
     PutBack(String),
     Stuck(Reason),
     Unstuck,
+    /// Its work has passed its own check, and is to be judged or to win first.
+    Passed,
+    /// A judge is to look at this work.
+    Summoned(Docket),
+    /// A judge has given up on the work that it was summoned for.
+    Dismissed,
+    /// What a judge has said, or what was said of a writer's work.
+    Ruled(Ruling),
+    /// It no longer counts: another candidate has won, or its lead has cancelled it.
+    SetAside,
+    Sent(Letter),
+    Heard {
+        reader: Who,
+        items: Vec<Item>,
+    },
 }
 
 impl From<Fact> for Change {

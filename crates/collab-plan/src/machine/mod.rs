@@ -10,9 +10,12 @@
 mod agenda;
 mod amend;
 mod attempt;
+mod calls;
 mod decide;
 mod due;
 mod event;
+mod judging;
+mod mail;
 mod queue;
 mod state;
 mod work;
@@ -21,10 +24,11 @@ use std::collections::BTreeSet;
 
 use proc_group::MachineId;
 
-pub use self::amend::Amended;
 pub(crate) use self::{
-    agenda::*, amend::*, attempt::*, decide::*, due::*, event::*, state::*, work::*,
+    agenda::*, amend::*, attempt::*, calls::*, decide::*, due::*, event::*, judging::*, mail::*,
+    state::*, work::*,
 };
+pub use self::{amend::Amended, judging::Ruling};
 
 /// A subtask's index in [`State::subtasks`]. An amendment never changes it.
 pub(crate) type Place = usize;

@@ -7,8 +7,8 @@ use harness_session::Usage;
 use jiff::Timestamp;
 
 use super::{
-    Attempt, Change, CheckTree, DoubtKind, Event, Fact, Files, Phase, Place, Processes, Text,
-    Verdict,
+    Attempt, Change, CheckTree, Docket, DoubtKind, Event, Fact, Files, Mail, Phase, Place,
+    Processes, Ruling, Text, Verdict,
 };
 use crate::{
     Reason, ReasonCode,
@@ -30,6 +30,7 @@ pub(crate) struct State {
     pub is_out_of_budget: bool,
     /// The subtasks whose latest attempt failed, and whose edits were not all put back.
     pub left_edits: BTreeSet<Place>,
+    pub mail: Mail,
     /// How many attempts are at work, and how many wait for an answer.
     working: usize,
     asking: usize,
@@ -53,6 +54,8 @@ pub(crate) struct Subtask {
     /// How many attempts have failed since a person last asked for one.
     pub failures: u32,
     pub last_failure: Option<Text>,
+    /// Why its last closed attempt ended, unless a person has asked for another since.
+    pub last_end: Option<ReasonCode>,
     /// Whether the last closed attempt ended without a judgement of its work.
     pub was_cut_short: bool,
     /// When its unbroken series of deferred attempts began, and how long that is.
@@ -60,6 +63,12 @@ pub(crate) struct Subtask {
     pub started: Option<Timestamp>,
     pub usage: Usage,
     pub files: Files,
+    /// Of a judge: the work that it was last summoned for.
+    pub docket: Docket,
+    pub ruling: Option<Box<Ruling>>,
+    /// How often its work was rejected since a person last asked for an attempt.
+    pub rejections: u32,
+    pub is_set_aside: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,6 +99,7 @@ impl State {
             tables: definition.tables,
             is_out_of_budget: false,
             left_edits: BTreeSet::new(),
+            mail: Mail::default(),
             working: 0,
             asking: 0,
         };
@@ -124,10 +134,14 @@ impl State {
                     self.is_out_of_budget = true;
                     self.places().for_each(&mut touched);
                 }
+                let step = &self.subtasks[place].step;
+                let addressee = self.mail.apply(&step.id, &change);
+                let concerned = step.job.teamwork.lead.iter().chain(addressee);
+                concerned.filter_map(|who| self.place_of(who)).for_each(&mut touched);
                 let subtask = &mut self.subtasks[place];
-                let (was_completed, (worked, asked)) = (subtask.is_completed(), subtask.load());
+                let (was_met, (worked, asked)) = (subtask.is_met(), subtask.load());
                 subtask.apply(*change, number, at, self.epoch);
-                let (is_completed, (works, asks)) = (subtask.is_completed(), subtask.load());
+                let (is_met, (works, asks)) = (subtask.is_met(), subtask.load());
                 let is_put_back = subtask.files.restore.is_some()
                     && subtask.files.before.as_ref().is_some_and(|it| it.is_complete);
                 match subtask.has_failed() && !is_put_back {
@@ -136,11 +150,11 @@ impl State {
                 };
                 self.working = self.working + works - worked;
                 self.asking = self.asking + asks - asked;
-                touched(place);
-                if is_completed != was_completed {
+                self.graph.family(place).for_each(&mut touched);
+                if is_met != was_met {
                     for &later in &self.graph.dependants[place] {
                         let missing = &mut self.subtasks[later].missing;
-                        *missing = if is_completed { *missing - 1 } else { *missing + 1 };
+                        *missing = if is_met { *missing - 1 } else { *missing + 1 };
                         touched(later);
                     }
                 }
@@ -165,7 +179,7 @@ impl State {
     fn count_missing(&mut self) {
         for place in self.places() {
             let needs = self.graph.needs[place].iter();
-            let missing = needs.filter(|&&needed| !self.subtasks[needed].is_completed()).count();
+            let missing = needs.filter(|&&needed| !self.subtasks[needed].is_met()).count();
             self.subtasks[place].missing = missing;
         }
     }
@@ -183,11 +197,16 @@ impl Subtask {
             stuck: None,
             failures: 0,
             last_failure: None,
+            last_end: None,
             was_cut_short: false,
             deferred: None,
             started: None,
             usage: Usage::default(),
             files: Files::default(),
+            docket: Docket::new(),
+            ruling: None,
+            rejections: 0,
+            is_set_aside: false,
         }
     }
 
@@ -209,10 +228,22 @@ impl Subtask {
         self.request.is_none() && self.closing().is_some_and(|(verdict, _)| verdict.is_completed())
     }
 
+    /// Whether what comes after it need not wait for it.
+    pub(crate) fn is_met(&self) -> bool {
+        self.is_completed() || self.is_outdone()
+    }
+
+    pub(crate) fn is_outdone(&self) -> bool {
+        self.is_set_aside && self.step.candidate().is_some()
+    }
+
     /// Its share in the counts of attempts that work and that ask.
-    fn load(&self) -> (usize, usize) {
+    pub(super) fn load(&self) -> (usize, usize) {
         match self.open().filter(|open| open.doubt.is_none() && self.stuck.is_none()) {
-            None | Some(Attempt { phase: Phase::Offered | Phase::Landing, .. }) => (0, 0),
+            None
+            | Some(Attempt { phase: Phase::Offered | Phase::Judging | Phase::Landing, .. }) => {
+                (0, 0)
+            }
             Some(open) if open.questions.is_empty() => (1, 0),
             Some(_) => (0, 1),
         }
@@ -226,9 +257,17 @@ impl Subtask {
             }
             Change::Noted(Fact::Unstuck) => (self.stuck, self.deferred) = (None, None),
             Change::Retried => {
-                (self.request, self.failures) = (Some(Request::Retry), 0);
-                (self.stuck, self.deferred) = (None, None);
+                self.start_afresh();
+                self.is_set_aside = self.is_outdone();
             }
+            Change::Noted(Fact::Summoned(docket)) => {
+                self.start_afresh();
+                // Other work gets a conversation of its own.
+                (self.docket, self.ruling, self.is_amended) = (docket.clone(), None, true);
+            }
+            Change::Noted(Fact::Dismissed) => self.docket.clear(),
+            Change::Noted(Fact::Ruled(ruling)) => self.ruling = Some(ruling.clone().into()),
+            Change::Noted(Fact::SetAside) => self.is_set_aside = true,
             Change::CalledOff => (self.request, self.stuck) = (Some(Request::CallOff(at)), None),
             Change::CancelRequested => self.stuck = None,
             Change::Reported(report) => add(&mut self.usage, &report.usage),
@@ -263,15 +302,24 @@ impl Subtask {
             Change::Closed(verdict, _) => {
                 let (since, count) = self.deferred.take().unwrap_or((at, 0));
                 (self.stuck, self.was_cut_short) = (None, verdict.outcome != Outcome::Failed);
-                if verdict.outcome == Outcome::Deferred
-                    && verdict.code == Some(ReasonCode::Conflict)
-                {
-                    (self.was_cut_short, self.last_failure) = (false, None);
-                } else if verdict.outcome == Outcome::Deferred && !verdict.is_out_of_budget() {
-                    self.deferred = Some((since, count.saturating_add(1)));
-                } else if verdict.outcome == Outcome::Failed {
-                    self.failures = self.failures.saturating_add(1);
-                    self.last_failure.insert(verdict.text.clone()).shrink();
+                self.last_end = verdict.code;
+                match (verdict.outcome, verdict.code) {
+                    (Outcome::Deferred, Some(ReasonCode::Conflict)) => {
+                        (self.was_cut_short, self.last_failure) = (false, None);
+                    }
+                    (Outcome::Deferred, Some(ReasonCode::Rejected)) => {
+                        (self.was_cut_short, self.rejections) = (false, self.rejections + 1);
+                        self.last_failure.insert(verdict.text.clone()).shrink();
+                    }
+                    (Outcome::Deferred, Some(ReasonCode::Budget | ReasonCode::Asleep)) => {}
+                    (Outcome::Deferred, _) => {
+                        self.deferred = Some((since, count.saturating_add(1)))
+                    }
+                    (Outcome::Failed, _) => {
+                        self.failures = self.failures.saturating_add(1);
+                        self.last_failure.insert(verdict.text.clone()).shrink();
+                    }
+                    _ => {}
                 }
             }
             _ => {}
@@ -279,6 +327,11 @@ impl Subtask {
         if let Some(attempt) = self.attempt.as_mut().filter(|attempt| attempt.is_open()) {
             attempt.apply(change, at);
         }
+    }
+
+    fn start_afresh(&mut self) {
+        (self.request, self.failures, self.rejections) = (Some(Request::Retry), 0, 0);
+        (self.stuck, self.deferred, self.last_end) = (None, None, None);
     }
 }
 
@@ -336,13 +389,11 @@ impl Attempt {
                 self.phase = Phase::Prepared(workspace)
             }
             Change::Noted(Fact::Saved(_)) => self.is_saved = true,
+            Change::Noted(Fact::Passed) => self.advance(Phase::Judging),
             Change::Noted(Fact::Queued) => self.advance(Phase::Landing),
             Change::Noted(Fact::LandingStuck(_)) => self.landings += 1,
             Change::Noted(Fact::Left(_) | Fact::PutBack(_)) => self.is_tidy = true,
-            Change::Noted(Fact::Stuck(_) | Fact::Unstuck | Fact::Released)
-            | Change::Opened { .. }
-            | Change::Retried
-            | Change::CalledOff => {}
+            Change::Noted(_) | Change::Opened { .. } | Change::Retried | Change::CalledOff => {}
         }
     }
 

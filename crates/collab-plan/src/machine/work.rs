@@ -126,7 +126,7 @@ pub(super) fn refusal(
         () if !work.unsaved.is_empty() => {
             (ReasonCode::OutOfBounds, format!("Git cannot save {}.", some_of(&work.unsaved)))
         }
-        () if !work.changed.is_empty() => return None,
+        () if !work.changed.is_empty() || subtask.is_lead() => return None,
         () => (
             ReasonCode::Denied,
             format!("It changed nothing, and was denied this: {}", denied?.summary),

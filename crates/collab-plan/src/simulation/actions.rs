@@ -26,6 +26,7 @@ pub(super) struct Running {
     pub key: Key,
     attempt: Option<Attempt>,
     is_background: bool,
+    is_judge: bool,
     is_last: bool,
     /// Whether it runs on the attempt's own machine.
     is_near: bool,
@@ -59,6 +60,7 @@ impl Running {
             key,
             attempt,
             is_background,
+            is_judge: subtask.step.is_judge(),
             is_last,
             is_near,
             step: 0,
@@ -78,6 +80,7 @@ impl Running {
         let starts = self.attempt.as_ref().map_or(0, |attempt| attempt.processes.starts);
         match self.action.clone() {
             Action::MarkStuck(reason) => self.last(News::Stuck(reason)),
+            Action::Conclude => self.last(News::Conclude),
             Action::Follow => self.follow(world),
             Action::Launch => self.launch(world, was_current),
             Action::Check => self.run_check(world, was_current, starts),
@@ -138,7 +141,8 @@ impl Running {
     }
 
     pub(super) fn save(&self, world: &mut World, proof: &StopProof) -> Option<Box<Saved>> {
-        (proof.stopped() && self.worktree().is_some()).then(|| world.save(self.key).into())
+        (proof.stopped() && self.worktree().is_some() && !self.is_judge)
+            .then(|| world.save(self.key).into())
     }
 
     fn last(&mut self, news: News) -> Move {

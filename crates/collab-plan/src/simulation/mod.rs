@@ -9,12 +9,20 @@ mod process;
 mod promises;
 mod repository;
 mod schedule;
+mod team;
 mod world;
 
 use std::{collections::BTreeMap, env, ops::Range, panic::catch_unwind};
 
 /// What the schedules must have met, or they prove little.
-const MUST_OCCUR: [&str; 21] = [
+const MUST_OCCUR: [&str; 28] = [
+    "a person answered",
+    "asleep",
+    "delegated",
+    "news told again",
+    "no verdict",
+    "outdone",
+    "rejected",
     "cancel of landed work",
     "conflict",
     "landed",

@@ -8,7 +8,9 @@ use fastrand::Rng;
 
 use crate::{
     Options, Span,
-    definition::{AfterLoss, Definition, Job, Land, Step, Terms},
+    definition::{
+        AfterLoss, Definition, Delegation, Job, Judging, Land, Part, Role, Step, Teamwork, Terms,
+    },
 };
 
 pub(super) const LABEL: &str = "gpu";
@@ -24,30 +26,71 @@ pub(super) fn plan(random: &mut Rng) -> Definition {
         tables: Default::default(),
     };
     for number in 0..random.usize(1..7) {
-        plan.subtasks.push(step(random, format!("s{number}"), &plan.subtasks, plan.land.is_some()));
+        plan.subtasks.extend(family(
+            random,
+            format!("s{number}"),
+            &plan.subtasks,
+            plan.land.is_some(),
+        ));
     }
     plan
 }
 
 pub(super) fn amended(random: &mut Rng, plan: &Definition) -> Definition {
     let (mut plan, place) = (plan.clone(), random.usize(..plan.subtasks.len()));
-    let (id, new) = (plan.subtasks[place].id.clone(), format!("s{}", random.usize(..9)));
+    let (id, new) = (plan.subtasks[place].name().clone(), format!("s{}", random.usize(..9)));
     let is_needed = plan.subtasks.iter().any(|step| step.job.terms.after.contains(&id));
+    let first = plan.subtasks.iter().position(|step| *step.name() == id).unwrap();
+    let old = first..first + plan.subtasks.iter().filter(|step| *step.name() == id).count();
+    let lands = plan.land.is_some();
     match random.usize(..4) {
         0 => plan.parallel = random.usize(1..4).try_into().unwrap(),
-        1 if !is_needed && plan.subtasks.len() > 1 => drop(plan.subtasks.remove(place)),
-        2 if plan.subtasks.iter().all(|step| step.id.as_str() != new) => {
-            plan.subtasks.push(step(random, new, &plan.subtasks, plan.land.is_some()))
+        1 if !is_needed && plan.subtasks.len() > old.len() => drop(plan.subtasks.drain(old)),
+        2 if plan.subtasks.iter().all(|step| step.name().as_str() != new) => {
+            plan.subtasks.extend(family(random, new, &plan.subtasks, lands))
         }
         _ => {
-            plan.subtasks[place] =
-                step(random, id.to_string(), &plan.subtasks[..place], plan.land.is_some())
+            let changed = family(random, id.to_string(), &plan.subtasks[..first], lands);
+            plan.subtasks.splice(old, changed);
         }
     }
     plan
 }
 
-fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Arc<Step> {
+/// One subtask of a plan, with its candidates and its judge.
+fn family(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Vec<Arc<Step>> {
+    let mut writer = step(random, id, earlier, lands);
+    let (name, plain) = (writer.id.clone(), Job { terms: Terms::default(), ..writer.job.clone() });
+    let judging = Judging { by_person: random.usize(..4) == 0, rounds: random.u32(1..4) };
+    writer.job.teamwork.judging = (lands && random.bool()).then_some(judging);
+    let judge = writer.job.teamwork.judging.filter(|it| !it.by_person).map(|_| {
+        let terms = Terms { reads: Some(Vec::new()), retries: 1, ..Terms::default() };
+        Step { job: Job { terms, ..plain }, ..writer.clone() }
+            .into_part(&name, Part::Judge)
+            .unwrap()
+    });
+    let mut writers = Vec::new();
+    match random.usize(..6) {
+        0 | 1 if lands => {
+            writer.job.terms.locks.clear();
+            let candidate =
+                |number| writer.clone().into_part(&name, Part::Candidate(number)).unwrap();
+            writers.extend((1..random.u32(2..5)).map(candidate));
+        }
+        2 | 3 if !writer.job.terms.background => {
+            let mut job = writer.job.clone();
+            job.terms.writes = Some(vec!["/file".into()]);
+            let delegation = Delegation { jobs: vec![job], judge: judge.clone(), most: 3 };
+            writer.job.teamwork.delegation = Some(delegation.into());
+            writer.job.terms.team = Some(Role::Lead);
+            writers.push(writer);
+        }
+        _ => writers.push(writer),
+    }
+    writers.into_iter().chain(judge).map(Arc::new).collect()
+}
+
+fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Step {
     let on = match random.usize(..6) {
         _ if lands => None,
         0 => Some(BTreeSet::new()),
@@ -58,8 +101,8 @@ fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Arc
     let terms = Terms {
         after: earlier
             .iter()
-            .filter(|_| random.usize(..4) == 0)
-            .map(|step| step.id.clone())
+            .filter(|step| !step.is_judge() && step.candidate() < Some(2) && random.usize(..4) == 0)
+            .map(|step| step.name().clone())
             .collect(),
         locks: LOCKS.into_iter().filter(|_| random.usize(..4) == 0).map(str::to_owned).collect(),
         check: random.bool().then(|| "check".to_owned()),
@@ -71,11 +114,8 @@ fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Arc
         on,
         ..Terms::default()
     };
-    Arc::new(Step {
-        id: id.parse().unwrap(),
-        prompt: "work".to_owned(),
-        job: Job { terms, options: Options::default() },
-    })
+    let job = Job { terms, options: Options::default(), teamwork: Teamwork::default() };
+    Step { id: id.parse().unwrap(), prompt: "work".to_owned(), job }
 }
 
 pub(super) fn claims(step: &Step) -> Vec<Claim> {

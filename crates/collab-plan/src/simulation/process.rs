@@ -130,7 +130,7 @@ impl Process {
             if self.actions.get(&place).is_none_or(|(current, _)| *current != serial) {
                 continue;
             }
-            if !batch.admit(Some(place)) {
+            if !batch.admit(&self.state, Some(place)) {
                 self.undecided.push_back((input, serial));
                 continue;
             }
@@ -144,7 +144,7 @@ impl Process {
             }
         }
         while let Some((place, due)) = self.agenda.next_start(&self.state, &batch) {
-            if !batch.admit(Some(place)) {
+            if !batch.admit(&self.state, Some(place)) {
                 continue;
             }
             let (subtask, mut claims) = (&self.state.subtasks[place], Vec::new());

@@ -42,7 +42,8 @@ impl World {
         let is_live = |subtask: &&Subtask| {
             subtask.stuck.is_none()
                 && subtask.open().is_some_and(|open| {
-                    !matches!(open.phase, Phase::Offered | Phase::Landing) && open.doubt.is_none()
+                    !matches!(open.phase, Phase::Offered | Phase::Judging | Phase::Landing)
+                        && open.doubt.is_none()
                 })
         };
         let live = self.state.subtasks.iter().filter(is_live);
@@ -63,12 +64,15 @@ impl World {
         let Event::Subtask { place, number, change } = event else { return };
         let (key, subtask) = ((*place, *number), &self.state.subtasks[*place]);
         let is_at_work = self.at_work().any(|working| working == key);
-        let books = &mut self.promises;
+        let (books, is_judge) = (&mut self.promises, subtask.step.is_judge());
         let met = match &**change {
             Change::Opened { claims, terms, .. } => {
                 let needs = &self.state.graph.needs[*place];
                 assert!(
-                    needs.iter().all(|needed| books.completed.contains(needed)),
+                    needs.iter().all(|&needed| self
+                        .state
+                        .writers(needed)
+                        .any(|it| { books.completed.contains(&it) })),
                     "a dependant runs early"
                 );
                 assert!(!books.completed.contains(place), "completed work runs again");
@@ -93,7 +97,7 @@ impl World {
                 has_passed.then_some("cancel of a passed check")
             }
             Change::Closed(verdict, _) => {
-                books.completed.extend(verdict.is_completed().then_some(*place));
+                books.completed.extend((verdict.is_completed() && !is_judge).then_some(*place));
                 *books.failures.entry(*place).or_default() +=
                     u32::from(verdict.outcome == Outcome::Failed);
                 assert!(
@@ -113,10 +117,13 @@ impl World {
                     let has_passed =
                         subtask.step.job.terms.check.is_none() || books.passed.contains(&key);
                     assert!(
-                        !verdict.is_completed() || has_ended && has_passed,
+                        !verdict.is_completed() || has_ended && has_passed || is_judge,
                         "unchecked work is accepted"
                     );
-                    if self.state.land.is_some() && subtask.open().unwrap().agent.is_some() {
+                    if self.state.land.is_some()
+                        && subtask.open().unwrap().agent.is_some()
+                        && !is_judge
+                    {
                         let saved = self
                             .repository
                             .saved
@@ -146,7 +153,7 @@ impl World {
                     }
                 }
             }
-            Change::Retried => {
+            Change::Retried | Change::Noted(Fact::Summoned(_)) => {
                 books.cancelled.remove(place);
                 books.failures.remove(place);
                 books.retried.insert(*place, self.log.len());
@@ -176,7 +183,9 @@ impl World {
             self.repository.saved[&key].outside.is_empty(),
             "work lands that left its `writes`"
         );
-        assert!(self.repository.landed.insert(key.0), "work lands twice");
+        assert!(!self.repository.landed.contains(&key.0), "work lands twice");
+        self.check_winner(key);
+        self.repository.landed.insert(key.0);
         self.met.insert("landed");
     }
 

@@ -89,6 +89,7 @@ impl Schedule {
             (43..55, _) => self.world.now += Duration::from_secs(self.world.random.u64(..40)),
             (55..58, _) => self.world.move_queue(),
             (58..90, _) => _ = self.world.move_agent(),
+            (90..96, _) => _ = self.world.attend_team(),
             _ => match self.members.get_mut(chosen) {
                 Some(member) if member.frozen > 0 => member.frozen -= 1,
                 Some(member) if kind % 5 < 3 => _ = member.process.drive(&mut self.world),
@@ -145,17 +146,22 @@ impl Schedule {
                 self.resolve(place, outcome)
             }
             _ => {
-                self.plan = plans::amended(&mut self.world.random, &self.plan);
-                self.world.met.insert("amended");
-                self.submit(Input::Amend(Arc::new(self.plan.clone()))).unwrap();
-                assert_eq!(self.world.state.difference(&self.plan), None);
-                Ok(())
+                let plan = plans::amended(&mut self.world.random, &self.plan);
+                self.submit(Input::Amend(Arc::new(plan.clone()))).map(|()| {
+                    assert_eq!(self.world.state.difference(&plan), None);
+                    self.world.met.insert("amended");
+                    self.plan = plan;
+                })
             }
         };
     }
 
     fn resolve(&mut self, place: Place, mut outcome: Outcome) -> Result<(), Refusal> {
         let subtask = &self.world.state.subtasks[place];
+        // A person's word would make a second winner.
+        if subtask.step.candidate().is_some() && outcome == Outcome::Completed {
+            outcome = Outcome::Failed;
+        }
         let (number, tries) = (subtask.number(), subtask.open().ok_or(Refusal::Outdated)?.landings);
         if matches!(self.world.unland(((place, number), tries)), collab_git::Outcome::Landed { .. })
         {
@@ -171,7 +177,10 @@ impl Schedule {
     fn cancel(&mut self, only: Option<Place>) -> Result<(), Refusal> {
         let submitted = self.submit(only.map_or(Input::CancelAll, Input::Cancel));
         submitted.inspect_err(|_| _ = self.world.met.insert("cancel too late"))?;
-        let places = only.map_or(self.world.state.places(), |place| place..place + 1);
+        let state = &self.world.state;
+        let places = state
+            .places()
+            .filter(|&it| only.is_none_or(|only| state.graph.heads[only] == state.graph.heads[it]));
         // Of a whole task, those that had failed for good are not cancelled.
         let is_meant = |&place: &Place| {
             let subtask = &self.world.state.subtasks[place];
@@ -193,15 +202,15 @@ impl Schedule {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|lease| self.start(lease));
-        for _ in 0..8 {
+        for _ in 0..12 {
             self.start(COORDINATOR);
             self.run_to_the_end();
             let state = self.world.state.clone();
-            if state
-                .subtasks
-                .iter()
-                .all(|it| it.is_completed() || it.declared.is_none() && it.open().is_none())
-            {
+            if state.subtasks.iter().all(|it| {
+                it.is_completed()
+                    || !it.is_active()
+                        && (it.declared.is_none() || it.is_outdone() || it.step.is_judge())
+            }) {
                 assert!(
                     state.subtasks.iter().all(|it| it.files.worktree.is_none()),
                     "a worktree stays held"
@@ -221,6 +230,22 @@ impl Schedule {
                 match (subtask.stage(), subtask.open()) {
                     _ if subtask.stuck.is_some() => {}
                     (Stage::ToRun, _) if state.is_out_of_budget => {}
+                    // For a rival or a judge, which this loop also comes to.
+                    _ if subtask.awaits_verdict() => {
+                        let is_awaited = |it: Place| {
+                            state.subtasks[it].is_active() && !state.subtasks[it].awaits_verdict()
+                        };
+                        assert!(
+                            state.graph.family(place).any(is_awaited),
+                            "work waits for nothing"
+                        );
+                    }
+                    (Stage::ToRun, _)
+                        if subtask.is_asleep()
+                            && state.delegates(&subtask.who()).iter().any(|it| !it.1) => {}
+                    (Stage::GivenUp, _) if subtask.is_set_aside => {
+                        _ = self.submit(Input::Retry(place))
+                    }
                     (_, Some(attempt)) => {
                         assert!(
                             attempt.doubt.is_some(),
@@ -250,7 +275,7 @@ impl Schedule {
 
     fn run_to_the_end(&mut self) {
         for _ in 0..5_000 {
-            let mut has_moved = self.world.move_agent();
+            let mut has_moved = self.world.move_agent() | self.world.attend_team();
             for Member { process, .. } in &mut self.members {
                 has_moved |= process.drive(&mut self.world) | process.act(&mut self.world);
             }

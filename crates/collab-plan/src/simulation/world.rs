@@ -10,7 +10,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{plans, promises::Promises, repository::Repository};
+use super::{plans, promises::Promises, repository::Repository, team::Books};
 use crate::{
     ReasonCode,
     definition::Definition,
@@ -41,6 +41,7 @@ pub(super) struct World {
     pub checks: Vec<Check>,
     pub promises: Promises,
     pub repository: Repository,
+    pub team: Books,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -81,6 +82,7 @@ impl World {
             checks: Vec::new(),
             promises: Promises::default(),
             repository: Repository::default(),
+            team: Books::default(),
         };
         (world, plan)
     }
@@ -99,6 +101,7 @@ impl World {
                 println!("{} {}: {event:?}", self.now, party.agent);
             }
             self.check_event(&event);
+            self.check_team(&event);
             let stored = match &before {
                 Some(before) => self.through_envelopes(before, party, event),
                 None => event,
@@ -177,6 +180,7 @@ impl World {
         let Some((key, Turn::Running(asked, waits))) = self.random.choice(running) else {
             return false;
         };
+        (0..self.random.usize(1..4)).for_each(|_| self.use_tool(key));
         let failed = |code| Turn::Ended(Verdict::failed(code, "it failed"));
         let deferred = |code| Turn::Ended(Verdict::new(Outcome::Deferred, code, "not now"));
         let next = match if self.has_faults { self.random.usize(..20) } else { usize::MAX } {

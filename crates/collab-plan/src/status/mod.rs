@@ -1,11 +1,12 @@
 //! A plan's task at one instant.
 
+mod family;
 mod read;
 
 use std::fmt;
 
 use collab_core::{
-    SessionId,
+    ReviewId, SessionId,
     task::{RunState, SubtaskId, TaskId},
 };
 use harness_session::{Denial, Review, Usage};
@@ -15,8 +16,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::read::Watch;
-pub(crate) use self::read::{Texts, has_ended, read};
-use crate::Reason;
+pub(crate) use self::read::{Texts, has_ended, read, rows, summarise};
+use crate::{Reason, ReasonCode, Ruling, machine::State};
 
 /// A task as its record and its sessions describe it.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -48,7 +49,7 @@ pub struct TaskStatus {
     pub ended: Option<Timestamp>,
     /// Whether a run found that it had ended before, and so ran nothing.
     pub replayed: bool,
-    /// Its subtasks, in the order of the plan.
+    /// Its subtasks, in the order of the plan, and then the delegates.
     pub subtasks: Vec<SubtaskStatus>,
 }
 
@@ -105,6 +106,75 @@ pub struct SubtaskStatus {
     /// What its host said to a [probe](crate::PlanRunner::probe).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed: Option<RunState>,
+    /// The subtask that delegated it, or `outside` for a person's own agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lead: Option<String>,
+    /// What it has asked with its team's tools, until that is answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<OpenQuestion>,
+    /// The latest verdict on its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Ruling>,
+    /// Its judge, once that has had work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Box<SubtaskStatus>>,
+    /// Its candidates. The other fields are then those of the winner, or of the first that may win.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<SubtaskStatus>,
+}
+
+/// A question of a lead or a member.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OpenQuestion {
+    /// A person answers it like a review with this id, which is that of its `ASK`.
+    pub id: ReviewId,
+    /// The question.
+    pub text: String,
+    /// Whether no agent of the plan is going to answer it.
+    pub for_person: bool,
+}
+
+impl OpenQuestion {
+    pub(crate) fn of(state: &State, asker: &SubtaskId) -> Option<Self> {
+        let letter = state.mail.question_of(asker)?;
+        Some(Self {
+            id: letter.id.to_string().parse().ok()?,
+            text: letter.text.clone(),
+            for_person: state.is_for_person(letter),
+        })
+    }
+}
+
+impl TaskStatus {
+    /// A row for each agent: the subtasks or else their candidates, and the judges.
+    pub fn agents(&self) -> impl Iterator<Item = &SubtaskStatus> + Clone {
+        self.subtasks.iter().flat_map(|row| {
+            let writers =
+                if row.candidates.is_empty() { std::slice::from_ref(row) } else { &row.candidates };
+            writers.iter().chain(row.judge.as_deref())
+        })
+    }
+}
+
+impl SubtaskStatus {
+    /// The `collab` command that a person has to run for it, apart from answers to its reviews.
+    pub fn remedy(&self, task: &TaskId) -> Option<String> {
+        let (task, id) = (shell_word(task.as_str()), shell_word(self.id.as_str()));
+        Some(match (self.state, self.reason.as_ref()?.code) {
+            (SubtaskState::Unknown, _) => format!("collab task retry {task} {id}"),
+            (SubtaskState::Stuck, _) => format!("collab task resume {task}"),
+            (_, ReasonCode::Verdict) => format!("collab task accept {task} {id}"),
+            (_, ReasonCode::Question) => {
+                format!(
+                    "collab answer {} {} accept --text ANSWER",
+                    self.session?,
+                    self.question.as_ref()?.id
+                )
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// Where a task stands.
@@ -137,8 +207,10 @@ pub enum SubtaskState {
     Accepted,
     /// Its agent or its check is at work.
     Running,
-    /// It waits for an answer or an approval.
+    /// It waits for an answer, an approval or a person's verdict.
     NeedsInput,
+    /// It has ended its turn, and waits for its delegates or its lead.
+    Waiting,
     /// How its turn ended is not known. It holds its claims.
     Unknown,
     /// Something must be repaired first. That uses no retry, and the next run tries again.

@@ -9,9 +9,10 @@ use collab_core::{
 use harness_session::{Catalog, Phase as SessionPhase, Usage};
 use jiff::Timestamp;
 
-use super::{SubtaskState, SubtaskStatus, TaskState, TaskStatus, shell_word};
+use super::{OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, family, shell_word};
 use crate::{
     PlanRunner, Reason, ReasonCode,
+    definition::Who,
     journal::{Journal, whole},
     machine::{Attempt, DoubtKind, Phase, Place, Request, Stage, State, Subtask, Text, add},
     notifier,
@@ -43,7 +44,9 @@ fn blockers(state: &State) -> Vec<Option<Place>> {
     for &place in &state.graph.order {
         blockers[place] = match state.subtasks[place].stage() {
             Stage::GivenUp => Some(place),
-            Stage::ToRun => state.graph.needs[place].iter().find_map(|&needed| blockers[needed]),
+            Stage::ToRun => {
+                state.graph.needs[place].iter().find_map(|&it| blockers[state.front(it)])
+            }
             Stage::Open | Stage::Completed => None,
         };
     }
@@ -56,7 +59,7 @@ pub(crate) fn has_ended(state: &State) -> bool {
         .subtasks
         .iter()
         .zip(blockers(state))
-        .all(|(subtask, blocker)| blocker.is_some() || subtask.is_completed())
+        .all(|(subtask, blocker)| blocker.is_some() || !subtask.is_active())
 }
 
 pub(crate) async fn read(
@@ -64,38 +67,53 @@ pub(crate) async fn read(
     journal: &Journal,
     texts: Texts,
 ) -> Result<TaskStatus, Error> {
+    summarise(plans, journal, rows(plans, journal, texts).await?).await
+}
+
+/// A row for each place.
+pub(crate) async fn rows(
+    plans: &PlanRunner,
+    journal: &Journal,
+    texts: Texts,
+) -> Result<Vec<SubtaskStatus>, Error> {
     let state = &journal.state;
-    let coordinator_pid = plans.coordinator(&state.task).await?;
-    let has_coordinator = coordinator_pid.is_some();
+    let has_coordinator = plans.coordinator(&state.task).await?.is_some();
     let mut reading =
         Reading { plans, journal, texts, has_coordinator, roster: None, claims_explained: 0 };
-    let (mut subtasks, mut usage) = (Vec::with_capacity(state.subtasks.len()), Usage::default());
+    let mut rows = Vec::with_capacity(state.subtasks.len());
     for (place, blocker) in blockers(state).into_iter().enumerate() {
-        subtasks.push(reading.subtask(place, blocker).await?);
-        add(&mut usage, &state.subtasks[place].usage);
+        rows.push(reading.subtask(place, blocker).await?);
     }
+    Ok(rows)
+}
 
-    let has_ended = has_ended(state);
-    let is_out_of_budget =
-        state.is_out_of_budget && !has_ended && subtasks.iter().all(|row| !row.claims_held);
-    let counted = || {
-        subtasks
-            .iter()
-            .zip(&state.subtasks)
-            .filter(|(row, it)| row.claims_held || it.declared.is_some())
+pub(crate) async fn summarise(
+    plans: &PlanRunner,
+    journal: &Journal,
+    rows: Vec<SubtaskStatus>,
+) -> Result<TaskStatus, Error> {
+    let (state, mut usage) = (&journal.state, Usage::default());
+    let coordinator_pid = plans.coordinator(&state.task).await?;
+    let (has_coordinator, has_ended) = (coordinator_pid.is_some(), has_ended(state));
+    state.subtasks.iter().for_each(|subtask| add(&mut usage, &subtask.usage));
+    let is_out_of_budget = state.is_out_of_budget
+        && !has_ended
+        && state.subtasks.iter().all(|it| it.open().is_none() || it.awaits_verdict());
+    let needs_input = rows.iter().any(|row| {
+        matches!(row.state, SubtaskState::NeedsInput | SubtaskState::Unknown | SubtaskState::Stuck)
+    });
+    let counts = |place: Place| {
+        let subtask = &state.subtasks[place];
+        place == state.front(place) && subtask.declared.is_some() && !subtask.is_set_aside
     };
-    let any = |wanted| counted().any(|(row, _)| row.state == wanted);
+    let any = |wanted| state.places().any(|place| rows[place].state == wanted && counts(place));
     let overall = match () {
-        () if [SubtaskState::NeedsInput, SubtaskState::Unknown, SubtaskState::Stuck]
-            .into_iter()
-            .any(any) =>
-        {
-            TaskState::NeedsInput
-        }
+        () if needs_input => TaskState::NeedsInput,
         () if is_out_of_budget => TaskState::Failed,
         () if !has_ended => TaskState::Running,
         () if any(SubtaskState::Failed) => TaskState::Failed,
-        () if any(SubtaskState::Cancelled) => TaskState::Cancelled,
+        // A delegate is left pending if its lead has cancelled one that it comes after.
+        () if any(SubtaskState::Cancelled) || any(SubtaskState::Pending) => TaskState::Cancelled,
         () => TaskState::Completed,
     };
     let unattended = || {
@@ -122,10 +140,10 @@ pub(crate) async fn read(
             .then(out_of_budget)
             .or((!has_ended && !has_coordinator).then(unattended)),
         usage,
-        started: subtasks.iter().filter_map(|row| row.started).min(),
-        ended: subtasks.iter().filter_map(|row| row.ended).max().filter(|_| has_ended),
+        started: rows.iter().filter_map(|row| row.started).min(),
+        ended: rows.iter().filter_map(|row| row.ended).max().filter(|_| has_ended),
         replayed: false,
-        subtasks,
+        subtasks: family::fold(state, rows),
     })
 }
 
@@ -150,8 +168,8 @@ impl Reading<'_> {
             (row.text, row.denied) = (Some(text), report.denied.clone());
         }
         let awaited =
-            state.graph.needs[place].iter().find(|&&needed| !state.subtasks[needed].is_completed());
-        let name = |place: Place| &state.subtasks[place].step.id;
+            state.graph.needs[place].iter().find(|&&needed| !state.subtasks[needed].is_met());
+        let name = |place: Place| state.subtasks[place].step.name();
         row.reason = match (
             subtask.stage(),
             subtask.open(),
@@ -173,9 +191,24 @@ impl Reading<'_> {
             _ if state.is_out_of_budget => {
                 Some(Reason::new(ReasonCode::Budget, "waits for a larger budget"))
             }
+            _ if subtask.is_asleep() => Some(Reason::new(ReasonCode::Asleep, "waits for its team")),
             _ => Some(self.ready(subtask).await?),
         };
-        let is_unchanged = state.land.is_some() && subtask.is_completed() && row.commit.is_none();
+        row.question = OpenQuestion::of(state, &subtask.step.id);
+        if let Some(question) = row.question.as_ref().filter(|it| it.for_person)
+            && matches!(
+                row.state,
+                SubtaskState::Accepted | SubtaskState::Running | SubtaskState::Waiting
+            )
+        {
+            row.state = SubtaskState::NeedsInput;
+            row.reason =
+                Some(Reason::new(ReasonCode::Question, format!("asks: {}", question.text)));
+        }
+        let is_unchanged = state.land.is_some()
+            && subtask.is_completed()
+            && row.commit.is_none()
+            && !subtask.step.is_judge();
         let nothing_landed = match () {
             () if subtask.step.job.terms.only_reads() => "it only reads, and lands nothing",
             () if row.changed.is_empty() => "it changed nothing",
@@ -200,6 +233,9 @@ impl Reading<'_> {
         Ok(match (subtask.closing(), subtask.request) {
             _ if subtask.declared.is_none() => {
                 Reason::new(ReasonCode::Removed, "it is no longer in the plan")
+            }
+            _ if subtask.is_outdone() && !subtask.has_failed() => {
+                Reason::new(ReasonCode::Outdone, "another candidate has won")
             }
             (Some((verdict, _)), None) => Reason::new(
                 verdict.code.unwrap_or(ReasonCode::Other),
@@ -258,6 +294,21 @@ impl Reading<'_> {
         if attempt.cancelled {
             return Ok(Some(Reason::new(ReasonCode::Cancelled, "is being cancelled")));
         }
+        if state.awaits_person(place) {
+            row.state = SubtaskState::NeedsInput;
+            return Ok(Some(Reason::new(
+                ReasonCode::Verdict,
+                "waits for you to accept or reject its work",
+            )));
+        }
+        if attempt.phase == Phase::Judging {
+            let whom = if state.contenders(place).is_empty() {
+                "the other candidates"
+            } else {
+                "its judge"
+            };
+            return Ok(Some(Reason::new(ReasonCode::Judging, format!("waits for {whom}"))));
+        }
         if attempt.phase == Phase::Landing {
             return Ok(Some(Reason::new(ReasonCode::Landing, "waits to land")));
         }
@@ -291,7 +342,7 @@ impl Reading<'_> {
         }
         self.claims_explained += 1;
         if self.claims_explained <= CLAIMS_EXPLAINED
-            && let Ok(claims) = subtask.step.job.terms.claims(self.journal.state.land.is_some()).await
+            && let Ok(claims) = subtask.step.claims(self.journal.state.land.is_some()).await
             && let Some(holder) = task.board().conflict(&claims).await?
             // It may have been assigned since the record was read.
             && (&holder.task, &holder.subtask) != (task.id(), &subtask.step.id)
@@ -322,6 +373,8 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
     let state = match (attempt, attempt.map(|attempt| &attempt.phase)) {
         _ if subtask.stuck.is_some() => SubtaskState::Stuck,
         _ if matches!(subtask.request, Some(Request::CallOff(_))) => SubtaskState::Cancelled,
+        _ if subtask.is_asleep() => SubtaskState::Waiting,
+        _ if subtask.step.is_judge() && subtask.request.is_some() => SubtaskState::Pending,
         (_, Some(Phase::Closed { verdict, .. })) => match verdict.outcome {
             Outcome::Completed => SubtaskState::Completed,
             Outcome::Failed | Outcome::Deferred => SubtaskState::Failed,
@@ -367,6 +420,14 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
         started: subtask.started,
         ended,
         observed: None,
+        lead: subtask.step.job.teamwork.lead.as_ref().map(|lead| match lead {
+            Who::Subtask(id) => id.to_string(),
+            _ => "outside".to_owned(),
+        }),
+        question: None,
+        verdict: subtask.ruling.as_deref().cloned(),
+        judge: None,
+        candidates: Vec::new(),
     }
 }
 

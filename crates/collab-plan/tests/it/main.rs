@@ -3,4 +3,5 @@
 mod hosts;
 mod nodes;
 mod rig;
+mod teams;
 mod waiting;

@@ -153,8 +153,14 @@ impl SessionBuilder {
         };
         let Self { host, store, admission, lease_time, checkpoints, .. } = self;
         let hosts = Arc::new(move |_: &Profile| Ok(Arc::clone(&host)));
-        let context =
-            Context { store: Arc::clone(&store), hosts, admission, lease_time, checkpoints };
+        let context = Context {
+            store: Arc::clone(&store),
+            hosts,
+            admission,
+            tools: None,
+            lease_time,
+            checkpoints,
+        };
         let (mailbox, mail) = mpsc::channel(MAILBOX);
         let session = Session::new(
             id,

@@ -85,12 +85,22 @@ impl Session {
 
     /// Adds text to the running turn. Returns once it is in the journal; it is sent at most once.
     pub async fn steer(&self, prompt: impl Into<Prompt>) -> Result<Steer, Error> {
+        let turn = self.state().await?.turns.first().ok_or_else(refusal::not_running)?.mark.turn;
+        self.steer_as(turn, TurnId::random(), prompt).await
+    }
+
+    /// Like [`steer`](Self::steer), for this turn alone and under an id of the caller's choice.
+    pub async fn steer_as(
+        &self,
+        turn: TurnId,
+        steer: TurnId,
+        prompt: impl Into<Prompt>,
+    ) -> Result<Steer, Error> {
         let prompt = prompt.into().checked().await?;
         if prompt.get_key().is_some() {
             return Err(Error::new(Code::InvalidArgument, "a steer takes no key"));
         }
-        let turn = self.state().await?.turns.first().ok_or_else(refusal::not_running)?.mark.turn;
-        let request = Request::new(Command::Steer { turn, steer: TurnId::random(), prompt });
+        let request = Request::new(Command::Steer { turn, steer, prompt });
         Ok(Steer::new(self.clone(), self.submit_for_turn(request).await?))
     }
 }

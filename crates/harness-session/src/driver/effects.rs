@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use collab_core::{Code, Error};
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::Driver;
@@ -11,6 +12,7 @@ use crate::{
     host::{Connection, Host, Launch, Profile, Started, TreeRecord},
     machine::{Effect, Input},
     paths::real_directory,
+    tools::Socket,
 };
 
 impl Driver {
@@ -115,10 +117,15 @@ impl Driver {
     /// The outer error is the store's, the inner one the host's.
     async fn start(
         &mut self,
-        launch: Launch,
+        mut launch: Launch,
         profile: &Profile,
     ) -> Result<Result<TreeRecord, Error>, Error> {
+        let (grant, mut socket) = (launch.settings.tools.clone(), None);
         let starting = async {
+            if grant.is_some() {
+                let bound = socket.insert(Socket::bind(self.context.tools.as_ref())?);
+                launch.own_server = Some(bound.server());
+            }
             let host = (self.context.hosts)(profile)?;
             profile.check_successor(&host.profile()?)?;
             if real_directory(&launch.cwd).await? != launch.cwd {
@@ -132,6 +139,10 @@ impl Driver {
             || Err(Error::new(Code::HostTimeout, "the host's program did not start in time"));
         Ok(started.unwrap_or_else(late).map(|Started { connection, events, secrets }| {
             let tree = connection.tree();
+            self.tools = JoinSet::new();
+            if let (Some(socket), Some(grant), Ok(tree)) = (socket, grant, tree.identity()) {
+                self.tools.spawn(socket.serve(self.session, grant, tree).in_current_span());
+            }
             (self.connection, self.events, self.secrets) =
                 (Some(connection), Some(events), secrets);
             tree

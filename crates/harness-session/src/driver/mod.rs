@@ -22,7 +22,7 @@ use tracing::Instrument;
 
 use self::intake::Intake;
 use crate::{
-    Admission, Event, HeldLease, Settings, Spent,
+    Admission, Event, HeldLease, Settings, Spent, Tools,
     clock::now,
     command::{Reply, Request, Response},
     death_note,
@@ -44,6 +44,7 @@ pub(crate) struct Context {
     pub store: Arc<dyn Store>,
     pub hosts: Hosts,
     pub admission: Option<Arc<dyn Admission>>,
+    pub tools: Option<Arc<dyn Tools>>,
     pub lease_time: Duration,
     pub checkpoints: Checkpoints,
 }
@@ -71,6 +72,8 @@ pub(crate) struct Driver {
     calls: JoinSet<Input>,
     /// The notify command, which a stop of the host leaves running.
     notifier: JoinSet<Result<(), Error>>,
+    /// Serves the tools of the host that was started last.
+    tools: JoinSet<()>,
     /// When the shared budget was last read.
     looked_at: std::time::Instant,
     /// Whether the session was marked as needing a person when this holder came.
@@ -112,6 +115,7 @@ impl Driver {
             events: None,
             calls: JoinSet::new(),
             notifier: JoinSet::new(),
+            tools: JoinSet::new(),
             looked_at: now(),
             was_flagged,
             results: VecDeque::new(),
@@ -188,30 +192,33 @@ impl Driver {
     async fn wait_for_input(&mut self) -> Result<(), Error> {
         let mut events = Vec::new();
         let (deadline, next_look) = (self.machine.deadline(), self.next_look());
+        let receiving = self.events.as_mut().map(|it| it.recv_many(&mut events, EVENTS_PER_STEP));
         tokio::select! {
-                    biased;
-                    Some(joined) = self.calls.join_next() => {
-                        let input = joined.map_err(|panic| Error::new(Code::HostProtocol, format!("the adapter failed: {panic}")))?;
-                        self.finish_call(input);
-                    }
-                    Some(joined) = self.notifier.join_next() => {
-            let panicked = |panic| Err(Error::caused(Code::Io, "cannot notify", panic));
-            self.machine.handle(Input::Notified(joined.unwrap_or_else(panicked)), now());
-        }
-        () = when(next_look.map(|due| sleep_until(due.into()))) => self.look_at_budget(&Settings::new()).await?,
-        filled = self.intake.fill() => filled?,
-                    count = when(self.events.as_mut().map(|channel| channel.recv_many(&mut events, EVENTS_PER_STEP))) => {
-                        if count == 0 {
-                            self.events = None;
-                            events.push(HostEvent::Exited("the host's events ended".to_owned()));
-                        }
-                        let now = now();
-                        for event in events {
-                            self.hear(event, now);
-                        }
-                    }
-                    () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
+            biased;
+            Some(joined) = self.calls.join_next() => {
+                let failed = |panic| Error::caused(Code::HostProtocol, "the adapter failed", panic);
+                self.finish_call(joined.map_err(failed)?);
+            }
+            Some(joined) = self.notifier.join_next() => {
+                let panicked = |panic| Err(Error::caused(Code::Io, "cannot notify", panic));
+                self.machine.handle(Input::Notified(joined.unwrap_or_else(panicked)), now());
+            }
+            () = when(next_look.map(|due| sleep_until(due.into()))) => {
+                self.look_at_budget(&Settings::new()).await?;
+            }
+            filled = self.intake.fill() => filled?,
+            count = when(receiving) => {
+                if count == 0 {
+                    self.events = None;
+                    events.push(HostEvent::Exited("the host's events ended".to_owned()));
                 }
+                let now = now();
+                for event in events {
+                    self.hear(event, now);
+                }
+            }
+            () = when(deadline.map(|deadline| sleep_until(deadline.into()))) => {}
+        }
         Ok(())
     }
 

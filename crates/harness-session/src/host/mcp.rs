@@ -63,6 +63,9 @@ impl fmt::Debug for McpServer {
 type Servers = BTreeMap<String, McpServer>;
 
 impl McpServer {
+    /// The name of a session's [own server](super::Launch::own_server).
+    pub const OWN: &str = "collab";
+
     fn is_disabled(&self) -> bool {
         let says = |key, value: bool| self.other.get(key) == Some(&value.into());
         says("disabled", true) || says("enabled", false)

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Conversation, Diagnosis, HostEvent, Model, Profile, Recorded, Secrets};
+use super::{Conversation, Diagnosis, HostEvent, McpServer, Model, Profile, Recorded, Secrets};
 use crate::{Approvals, Decision, HostSettings, Permissions, Prompt, Settings};
 
 /// A coding agent that can be started.
@@ -218,6 +218,9 @@ pub struct Launch {
     /// The id that this new or forked conversation had at an earlier start, which sent no prompt and
     /// saved nothing. Callers may know it, so use it again if the host lets its client choose.
     pub unused_id: Option<String>,
+    /// The server of the session's [own tools](Settings::tools). Start it under the name
+    /// [`McpServer::OWN`], in place of any namesake, with its tools in sight and no approval needed.
+    pub own_server: Option<McpServer>,
 }
 
 impl Launch {
@@ -230,6 +233,7 @@ impl Launch {
             approvals: Approvals::Ask,
             counts_cost: false,
             unused_id: None,
+            own_server: None,
         }
     }
 }

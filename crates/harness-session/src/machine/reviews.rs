@@ -10,6 +10,7 @@ use crate::{
     Approvals, Choice, Decider, Decision, Declines, Denial, Event, FailureKind, Notice, Occasion,
     Review, Subject,
     command::{Reply, Ticket},
+    host::McpServer,
     journal::{Delivery, Verdict},
     nesting,
 };
@@ -103,7 +104,13 @@ impl Machine {
         }
         let can_accept = !subject.is_question() && subject.choices.contains(&Choice::Accept);
         let accept = |by, rule| Some(Ruling { decision: Decision::Accept, by, rule });
+        // Some modes of a host ask before any tool, even one that was allowed.
+        let server =
+            subject.tool.as_deref().and_then(|it| it.strip_prefix("mcp__")?.rsplit_once("__"));
+        let is_own = settings.for_host().tools.is_some()
+            && server.is_some_and(|(server, _)| server == McpServer::OWN);
         match (settings.get_rules().accepting(subject, cwd), approvals) {
+            _ if is_own && can_accept => accept(Decider::Session, None),
             (rule @ Some(_), _) if can_accept => accept(Decider::Rule, rule),
             (_, Approvals::None) => {
                 decline(Decider::Approve, "This session declines every request.")
