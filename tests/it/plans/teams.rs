@@ -307,14 +307,7 @@ async fn a_message_reaches_a_running_turn_and_no_other_process_reaches_its_tools
     collab.sealed.model().release("busy");
     let finished = run.finish().await;
     assert_eq!(row(finished.exits(0), "later")["text"], "heard by later");
-    assert_eq!(
-        collab
-            .told("heard by busy")
-            .iter()
-            .filter(|it| it.contains("who is not your user"))
-            .count(),
-        1
-    );
+    assert_eq!(collab.told("who is not your user, writes:\n> @@say heard by busy").len(), 1);
 }
 
 #[tokio::test]

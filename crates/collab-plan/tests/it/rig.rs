@@ -14,7 +14,7 @@ use collab_core::{Code, Error, SessionId};
 use collab_plan::{Hosts, Plan, PlanRunner, ReasonCode, SubtaskState, SubtaskStatus, TaskStatus};
 use collab_store::Sqlite;
 use collab_testkit::{FakeHost, HANG_GUARD};
-use harness_session::{Launcher, Worker};
+use harness_session::{Launcher, Tools, Worker};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -42,6 +42,18 @@ impl Launcher for Workers {
     }
 }
 
+/// The fake host starts no server, so a test calls its agent's tools for it.
+struct NoTools;
+
+#[async_trait]
+impl Tools for NoTools {
+    fn relay(&self) -> (String, Vec<String>) {
+        ("false".to_owned(), Vec::new())
+    }
+
+    async fn serve(&self, _: SessionId, _: &str, _: tokio::net::UnixStream) {}
+}
+
 impl Rig {
     pub(crate) async fn new() -> Self {
         Self::with_hosts(|host| Hosts::new().with_host(host)).await
@@ -52,7 +64,8 @@ impl Rig {
         let store = Sqlite::open(folder.path().join("collab.db")).await.unwrap();
         let (hosts, failing_workers) = (hosts(host.clone()), Arc::default());
         let known = hosts.clone();
-        let worker = Worker::new(store.clone(), move |profile| known.from_profile(profile));
+        let worker =
+            Worker::new(store.clone(), move |profile| known.from_profile(profile)).tools(NoTools);
         let plans = PlanRunner::new(
             store.clone(),
             Workers(worker, Arc::clone(&failing_workers)),
