@@ -12,6 +12,7 @@ mod rig;
 mod roles;
 mod scale;
 mod sdks;
+mod tools;
 mod turns;
 mod workers;
 
@@ -22,12 +23,13 @@ use sdks::Sdks;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Section = (&'static str, fn(Option<&Sdks>) -> Result);
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("cold", turns::cold),
     ("warm", turns::warm),
     ("deltas", turns::deltas),
     ("big", turns::big),
     ("worker", |_| workers::kept()),
+    ("tools", |_| tools::calls()),
     ("long", |_| workers::long_life()),
     ("crowd", |_| scale::crowd()),
     ("journal", |_| scale::long_journal()),

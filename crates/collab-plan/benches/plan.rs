@@ -26,15 +26,11 @@ use nix::{
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Each case's kind and `parallel`. Subtasks of the last two kinds run one at a time.
-const CASES: [(&str, usize); 6] = [
-    ("here", 4),
-    ("here", 1000),
-    ("on a node", 4),
-    ("on a node", 1000),
-    ("one chain", 1),
-    ("one claim", 1000),
-];
+/// Each case's kind and `parallel`.
+const CASES: [(&str, usize); 4] =
+    [("here", 4), ("here", 1000), ("on a node", 4), ("on a node", 1000)];
+/// The argument `serial` adds these, whose subtasks run one at a time.
+const SERIAL_CASES: [(&str, usize); 2] = [("one chain", 1), ("one claim", 1000)];
 
 #[derive(Clone)]
 struct InProcess(Worker);
@@ -57,33 +53,37 @@ async fn main() -> Result {
     if let [kind, size, parallel] = &arguments[..] {
         return run(kind, size.parse()?, parallel.parse()?).await;
     }
-    let large = arguments.first().map_or(Ok(10_000), |size| size.parse())?;
+    let large = arguments.iter().find_map(|size| size.parse().ok()).unwrap_or(10_000);
+    let is_serial = arguments.iter().any(|argument| argument == "serial");
     println!("\nThe engine's ms for each subtask, by the clock (and in processor time)\n");
     println!(
-        "| plan | parallel | {} subtasks | {large} | ratio | sessions alone | peak MiB |",
+        "| plan | parallel | {} subtasks | {large} | ratio | sessions alone | peak MiB (of sessions alone) |",
         large / 10
     );
     println!("|---|---|---|---|---|---|---|");
     let mut bare = HashMap::new();
-    for (kind, parallel) in CASES {
+    for (kind, parallel) in CASES.into_iter().chain(SERIAL_CASES.into_iter().filter(|_| is_serial))
+    {
         let (at_once, mut costs) = (if kind.starts_with("one") { 1 } else { parallel }, Vec::new());
         for size in [large / 10, large] {
             if let Entry::Vacant(unmeasured) = bare.entry((size, at_once)) {
                 unmeasured.insert(measure("bare", size, at_once)?);
             }
-            let ([wall, cpu, peak], [bare_wall, bare_cpu, _]) =
+            let ([wall, cpu, peak], [bare_wall, bare_cpu, bare_peak]) =
                 (measure(kind, size, parallel)?, bare[&(size, at_once)]);
-            costs.push((wall - bare_wall, cpu - bare_cpu, wall, bare_wall, peak));
+            costs.push((wall - bare_wall, cpu - bare_cpu, wall, bare_wall, (peak, bare_peak)));
         }
-        let [(small, small_cpu, small_total, ..), (large, large_cpu, total, alone, peak)] =
-            costs[..]
+        let [
+            (small, small_cpu, small_total, ..),
+            (large, large_cpu, total, alone, (peak, bare_peak)),
+        ] = costs[..]
         else {
             continue;
         };
         // A difference near zero would make any ratio noise, so this is of the whole times.
         let ratio = total / small_total;
         println!(
-            "| {kind} | {parallel} | {small:.2} ({small_cpu:.2}) | {large:.2} ({large_cpu:.2}) | {ratio:.2} | {alone:.2} | {peak:.0} |"
+            "| {kind} | {parallel} | {small:.2} ({small_cpu:.2}) | {large:.2} ({large_cpu:.2}) | {ratio:.2} | {alone:.2} | {peak:.0} ({bare_peak:.0}) |"
         );
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Detached sessions as a runner for task attempts.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use collab_core::{
@@ -11,7 +11,7 @@ use collab_core::{
 use serde_json::json;
 
 use crate::{
-    Ending, Event, Events, Launcher, Outcome, Phase, Session, Status,
+    Ending, Event, Events, HeldLease, Launcher, Outcome, Phase, Session, Status,
     command::Command,
     journal::{self, inbox},
 };
@@ -44,20 +44,8 @@ impl SessionRunner {
 
     /// The target's session, unless that has another host or directory.
     async fn status(&self, target: &Target) -> Result<Status, Error> {
-        let session = target.assignee.session.ok_or_else(|| {
-            let message = format!("the assignee of {} names no session", target.attempt);
-            Error::new(Code::AssigneeMismatch, message)
-        })?;
-        let status = Status::read(&*self.store, session).await?;
-        if target.assignee.harness.as_ref().is_some_and(|host| *host != status.host) {
-            let message = format!("session {session} runs on {}", status.host);
-            return Err(Error::new(Code::HarnessMismatch, message));
-        }
-        if status.cwd != target.binding.directory {
-            let message = format!("session {session} works in {}", status.cwd.display());
-            return Err(Error::new(Code::DirectoryMismatch, message));
-        }
-        Ok(status)
+        let status = Status::read(&*self.store, session_of(target)?).await?;
+        check_binding(target, status.session, &status.host, &status.cwd).map(|()| status)
     }
 
     async fn fate(&self, session: SessionId, target: &Target) -> Result<Fate, Error> {
@@ -147,27 +135,48 @@ impl Runner for SessionRunner {
     }
 
     async fn proof(&self, target: &Target) -> Result<StopProof, Error> {
-        let status = self.status(target).await?;
-        let state = journal::load(&*self.store, status.session).await?.state;
-        let waiting = inbox::after(&*self.store, status.session, state.inbox.through).await?;
+        let (store, session) = (&*self.store, session_of(target)?);
+        let state = journal::load(store, session).await?.state;
+        check_binding(target, session, &state.profile.host, &state.cwd)?;
+        let waiting = inbox::after(store, session, state.inbox.through).await?;
         let starts_host =
             |command: &Command| matches!(command, Command::Open | Command::Send { .. });
         let doubt = if state.tree.is_some() {
             Some("its host is not proven stopped")
         } else if waiting.iter().any(|request| starts_host(&request.command)) {
             Some("a command that would start its host waits in its inbox")
-        } else if state.has_open_work() && status.worker_pid.is_some() {
+        } else if state.has_open_work()
+            && HeldLease::holder(store, &journal::stream(session)).await?.is_some()
+        {
             Some("its host is about to be started for recovery")
         } else {
             None
         };
         let mut report = json!(state.stop_report());
-        report["session"] = json!(status.session);
+        report["session"] = json!(session);
         if let Some(doubt) = doubt {
             (report["stopped"], report["doubt"]) = (false.into(), doubt.into());
         }
         StopProof::from_report(&report)
     }
+}
+
+fn session_of(target: &Target) -> Result<SessionId, Error> {
+    target.assignee.session.ok_or_else(|| {
+        let message = format!("the assignee of {} names no session", target.attempt);
+        Error::new(Code::AssigneeMismatch, message)
+    })
+}
+
+fn check_binding(target: &Target, session: SessionId, host: &str, cwd: &Path) -> Result<(), Error> {
+    if target.assignee.harness.as_ref().is_some_and(|expected| expected != host) {
+        return Err(Error::new(Code::HarnessMismatch, format!("session {session} runs on {host}")));
+    }
+    if cwd != target.binding.directory {
+        let message = format!("session {session} works in {}", cwd.display());
+        return Err(Error::new(Code::DirectoryMismatch, message));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for SessionRunner {

@@ -196,6 +196,9 @@ async fn a_lead_delegates_on_both_hosts_answers_a_question_and_all_lands_once(ho
         &[("Split the migration to the new logger, and see it through.", &steps(&calls))],
     );
 
+    let sees_what_landed = "check = 'test -e a -a -e b -a -e c'";
+    collab.write("plan.toml", collab.read("plan.toml") + sees_what_landed);
+
     let finished = collab.run_under_kills().await;
     let status = finished.exits(0);
     assert_eq!(collab.landed("migration"), ["a", "b", "c"]);
@@ -387,4 +390,31 @@ async fn with_no_judge_the_first_candidate_to_pass_wins_and_the_rest_are_stopped
     assert_eq!(row(finished.exits(0), "a")["candidates"][0]["reason"]["code"], "outdone");
     assert_eq!(collab.landed("t"), ["a"]);
     collab.no_process_is_left().await;
+}
+
+#[tokio::test]
+async fn an_outside_lead_cannot_delegate_to_a_host_that_is_not_signed_in() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let collab = Collab::new();
+    collab.write("plan.toml", "id = 't'");
+    let mut server = collab.command(&["mcp", "--plan", "plan.toml"]);
+    server.env_remove("ANTHROPIC_API_KEY").env_remove("ANTHROPIC_AUTH_TOKEN");
+    let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, output) = server.stdin.take().zip(server.stdout.take()).unwrap();
+    let (mut replies, mut reply) = (BufReader::new(output).lines(), String::new());
+    let client = json!({"name": "claude-code", "version": "1"});
+    for (method, params) in [
+        (
+            "initialize",
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
+        ),
+        ("tools/call", json!({"name": "delegate", "arguments": {"id": "a", "prompt": "Work."}})),
+    ] {
+        let request = json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params});
+        input.write_all(format!("{request}\n").as_bytes()).await.unwrap();
+        reply = replies.next_line().await.unwrap().unwrap();
+    }
+    assert!(reply.contains("error: claude could not work from here"), "{reply}");
+    assert_eq!(collab.ok(&["task", "status", "t"]).await["subtasks"], json!([]));
 }

@@ -161,7 +161,7 @@ impl Transaction<'_> {
         self.draft.take(step, &envelope);
         let key = task.message_key(envelope.id());
         let event = Event::Message { envelope: Box::new(envelope), verdict: Verdict::Applied };
-        let position = replica.append(&mut self.commit, &event)?;
+        let position = replica.append_alone(&mut self.commit, &event)?;
         self.commit.key(key, position.to_string());
         Ok(())
     }

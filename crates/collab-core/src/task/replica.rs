@@ -109,7 +109,12 @@ impl<S: Fold> Replica<S> {
         if is_due && append.records().is_empty() {
             append.push_checkpoint(encode(&self.state)?);
         }
-        Ok(append.push(encode(event)?).head().position())
+        self.append_alone(commit, event)
+    }
+
+    /// The same with no checkpoint, for a writer whose readers start from the first event anyway.
+    pub(super) fn append_alone(&self, commit: &mut Commit, event: &S::Event) -> Result<u64, Error> {
+        Ok(commit.stream(&self.stream, self.head()).push(encode(event)?).head().position())
     }
 }
 

@@ -20,9 +20,11 @@ const SNAPSHOT_BYTES: usize = 512 * 1024;
 pub(crate) async fn may_be_in_git(folder: &Path) -> bool {
     let folder = folder.to_owned();
     let look = move || {
-        folder
-            .canonicalize()
-            .is_ok_and(|real| real.ancestors().any(|above| above.join(".git").exists()))
+        // A sandbox may leave an empty folder of that name behind.
+        let is_git = |path: PathBuf| {
+            path.metadata().is_ok_and(|it| it.is_file() || path.join("HEAD").exists())
+        };
+        folder.canonicalize().is_ok_and(|real| real.ancestors().any(|it| is_git(it.join(".git"))))
     };
     tokio::task::spawn_blocking(look).await.unwrap_or(false)
 }

@@ -35,6 +35,8 @@ pub(crate) struct Transaction<'a> {
     /// Trees whose stop it records, so that their receipts are no longer needed.
     stopped: Vec<TreeRecord>,
     pub is_empty: bool,
+    /// Whether it only repeats what sessions have on record, so that a power cut may take it.
+    is_expendable: bool,
 }
 
 impl Journal {
@@ -107,6 +109,7 @@ impl Journal {
             inner: self.ledger.begin(),
             stopped: Vec::new(),
             is_empty: true,
+            is_expendable: true,
         }
     }
 
@@ -132,6 +135,9 @@ impl Transaction<'_> {
         let Journal { state, party, ledger, .. } = self.journal;
         for event in events {
             self.is_empty = false;
+            self.is_expendable &= matches!(&event, Event::Subtask { place, change, .. }
+                if matches!(**change, Change::Started { .. } | Change::Reported(_))
+                    && !state.subtasks[*place].step.job.terms.background);
             let envelopes = match event {
                 Event::Subtask { place, number, change } => {
                     if let Change::Noted(Fact::CheckStarted(_) | Fact::CheckStopped(_))
@@ -162,7 +168,10 @@ impl Transaction<'_> {
     }
 
     /// Says whether it committed. If another writer was first, catch up and decide again.
-    pub(crate) async fn commit(self) -> Result<bool, Error> {
+    pub(crate) async fn commit(mut self) -> Result<bool, Error> {
+        if self.is_expendable && !self.is_empty {
+            self.inner.writes().unsynced();
+        }
         let is_committed = self.inner.commit().await?;
         for tree in self.stopped.iter().filter(|_| is_committed) {
             tree.identity().iter().for_each(|tree| tree.discard_receipt());

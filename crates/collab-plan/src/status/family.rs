@@ -5,6 +5,9 @@ use crate::machine::{Place, State, add};
 
 /// Takes a row for each place, and gives those of the plan's subtasks and the delegates.
 pub(super) fn fold(state: &State, rows: Vec<SubtaskStatus>) -> Vec<SubtaskStatus> {
+    if state.subtasks.iter().all(|it| it.step.job.teamwork.part.is_none()) {
+        return rows;
+    }
     let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
     let row_of = |head: Place| {
         let (front, step) = (state.front(head), &state.subtasks[head].step);
@@ -26,7 +29,5 @@ pub(super) fn fold(state: &State, rows: Vec<SubtaskStatus>) -> Vec<SubtaskStatus
         Some(row)
     };
     let heads = state.places().filter(|&place| state.graph.heads[place] == place);
-    let mut folded = Vec::with_capacity(state.subtasks.len());
-    folded.extend(heads.filter_map(row_of));
-    folded
+    heads.filter_map(row_of).collect()
 }
