@@ -26,6 +26,8 @@ pub(crate) const MEMBER: &str = "You are part of a team. If you cannot go on wit
     of the MCP server `collab`. Your last message is your report, so say there what you did.";
 pub(crate) const WOKEN: &str =
     "There is news from your team. Deal with it, and go on with your assignment.";
+const UNANSWERED: &str =
+    "Nobody answered your question in time. Go on without an answer if you can.";
 pub(crate) const JUDGE: &str =
     "Accept the work only if it does what the assignment asks, and does it correctly.";
 pub(crate) const ASK_AGAIN: &str = "You gave no verdict, so nothing is accepted. Call the tool `verdict` \
@@ -93,7 +95,8 @@ pub(crate) struct Delegate {
     #[schemars(with = "Vec<String>")]
     pub after: Vec<SubtaskId>,
     /// The files or folders that it may change, relative to your folder. The default is all that you may.
-    pub writes: Option<Vec<String>>,
+    #[serde(default)]
+    pub writes: Vec<String>,
 }
 
 /// Waits up to 50 seconds until a delegate ends or asks a question, and returns its report or question.
@@ -176,6 +179,9 @@ pub(crate) fn conflicts(files: &str) -> String {
 }
 
 pub(crate) fn letter(Letter { from, kind, text, .. }: &Letter) -> String {
+    if text.is_empty() {
+        return UNANSWERED.to_owned();
+    }
     let (sender, text) = (name(from), quoted(text));
     match kind {
         Kind::Question => format!("{sender} asks this, and waits until you use `answer`:\n{text}"),
@@ -271,8 +277,11 @@ mod tests {
         let (from, text) = (Who::Subtask(id.clone()), "Two\r\nlines.\n");
         let exhibit = |number, diff| exhibit(number, ("BASE", "WORK"), text, diff);
         let mut all = Vec::from(
-            [WORKTREE, OVERLAP, CUT_SHORT, LEAD, MEMBER, WOKEN, ASK_AGAIN, ASKED, SENT, DELEGATED]
-                .map(str::to_owned),
+            [
+                WORKTREE, OVERLAP, CUT_SHORT, LEAD, MEMBER, WOKEN, UNANSWERED, ASK_AGAIN, ASKED,
+                SENT, DELEGATED,
+            ]
+            .map(str::to_owned),
         );
         all.extend(
             [CANCELLED, RULED, NO_NEWS, NOTHING_OPEN, IN_THE_WAY, MESSAGE_COMING]

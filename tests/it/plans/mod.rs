@@ -17,6 +17,7 @@ mod teams;
 use std::{fs, time::Duration};
 
 use collab_testkit::HANG_GUARD;
+use harness_collab::{WorkerProgram, open_existing_store, plan::PlanRunner};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -91,12 +92,19 @@ impl Collab {
         wanted: impl Fn(&Value) -> bool,
     ) -> Value {
         let deadline = Instant::now() + HANG_GUARD;
+        // Starting the command for each look would take the processor from what is awaited.
+        let look = async || {
+            let store = open_existing_store(&self.store).await.ok()??;
+            let plans = PlanRunner::new(store, WorkerProgram::new("false"));
+            Some(json!(plans.status(&task.parse().unwrap()).await.ok()?))
+        };
         loop {
-            let status = self.json(&["task", "status", task]).await;
-            if status.code == Some(0) && wanted(row(status.exits(0), id)) {
-                return row(status.exits(0), id).clone();
+            let status = look().await.unwrap_or_default();
+            let mut rows = status["subtasks"].as_array().into_iter().flatten();
+            if let Some(row) = rows.find(|row| row["id"] == id && wanted(row)) {
+                return row.clone();
             }
-            assert!(Instant::now() < deadline, "still waiting for {id}: {status:#?}");
+            assert!(Instant::now() < deadline, "still waiting for {id}: {status:#}");
             sleep(Duration::from_millis(100)).await;
         }
     }

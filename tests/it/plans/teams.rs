@@ -166,15 +166,15 @@ async fn of_three_candidates_the_judges_pick_lands(host: &str) {
     collab.no_process_is_left().await;
 }
 
-/// Three delegations, one of them twice. `b` asks before it writes.
-fn delegations() -> Vec<String> {
+/// Three delegations, one of them twice. `b` runs on `host`, and asks this before it writes.
+fn delegations(host: &str, question: &str) -> Vec<String> {
     let delegate = |id: &str, host: &str, prompt: &str, after: &[&str]| {
         tool("delegate", json!({"id": id, "host": host, "prompt": prompt, "after": after}))
     };
     vec![
         delegate("a", "claude", "@@patch a one", &[]),
         delegate("a", "claude", "@@patch a one", &[]),
-        delegate("b", "codex", &tool("ask", json!({"question": "Which word?"})), &[]),
+        delegate("b", host, &tool("ask", json!({"question": question})), &[]),
         delegate("c", "codex", "@@try cp a c", &["a"]),
     ]
 }
@@ -186,10 +186,7 @@ fn answer() -> String {
 async fn a_lead_delegates_on_both_hosts_answers_a_question_and_all_lands_once(host: &str) {
     let collab = Collab::for_teams();
     // It is woken with only the news, so the question itself has to say what to do.
-    let mut calls = delegations();
-    let question = format!("Which word?\n{}", answer());
-    let ask = tool("ask", json!({"question": question}));
-    calls[2] = tool("delegate", json!({"id": "b", "host": "codex", "prompt": ask}));
+    let calls = delegations(host, &format!("Which word?\n{}", answer()));
     collab.example(
         "lead",
         host,
@@ -233,7 +230,12 @@ async fn a_persons_own_agent_leads_and_exits_while_the_work_goes_on(host: &str) 
         "claude" => plain(&["--allowedTools=mcp__collab", "-p", &steps(calls)]).await,
         _ => plain(&["exec", &steps(calls)]).await,
     };
-    plain(&["mcp", "add", "collab", "--", PROGRAM, "mcp", "--plan", "plan.toml"]).await;
+    let everywhere: &[_] = if host == "claude" { &["--scope=user"] } else { &[] };
+    let plan = collab.file("plan.toml").display().to_string();
+    plain(
+        &[&["mcp", "add", "collab"], everywhere, &["--", PROGRAM, "mcp", "--plan", &plan]].concat(),
+    )
+    .await;
     if host == "codex" {
         let names: Vec<_> =
             collab.sealed.env().into_iter().map(|it| it.0).chain(["COLLAB_STORE".into()]).collect();
@@ -243,7 +245,8 @@ async fn a_persons_own_agent_leads_and_exits_while_the_work_goes_on(host: &str) 
         collab.configure_codex(|config| config.replace("[mcp_servers.collab]", &entry));
     }
 
-    let mut calls = delegations();
+    // Its delegate's own server must take the place of the one that was just added.
+    let mut calls = delegations(host, "Which word?");
     calls.push(tool("wait", json!({"ids": ["b"]})));
     let waited = say(&calls).await;
     assert!(waited.contains("`b` asks") && waited.contains("Which word?"), "{waited}");
@@ -344,6 +347,29 @@ async fn a_person_judges_and_answers_from_the_inbox() {
     assert_eq!(collab.landed("t"), [""; 0]);
     collab.ok(&["task", "accept", "t", "a"]).await;
     assert_eq!(row(run.finish().await.exits(0), "a")["changed"], json!(["a", "b"]));
+}
+
+#[tokio::test]
+async fn a_person_picks_a_candidate_by_its_id() {
+    let collab = Collab::for_teams();
+    let keys = "judge = 'person'\ncandidates = [{}, { prompt = '@@patch a second' }]";
+    collab.plan(
+        "t",
+        &["[land]\ncheck = 'true'\n".into(), asking("a", "codex", "@@patch a first", keys)],
+    );
+    let run = collab.start_plan("t");
+    collab.until_row("t", "a", |row| row["state"] == "needs_input").await;
+    assert_eq!(collab.json(&["inbox"]).await.lines.len(), 2);
+    assert!(
+        collab
+            .json(&["task", "accept", "t", "a"])
+            .await
+            .refused(2, "invalid_argument")
+            .contains("1, 2")
+    );
+    collab.ok(&["task", "accept", "t", "a:2"]).await;
+    run.finish().await.exits(0);
+    assert_eq!(collab.git(&["show", "collab/t:a"]), "second");
 }
 
 #[tokio::test]

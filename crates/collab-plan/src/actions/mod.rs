@@ -152,6 +152,7 @@ impl Subject {
             (Action::Stop, _) => self.stop_and_save(reporter).await,
             // A stop that cannot be proven is what the person's word was given for.
             (Action::Abandon, _) => return self.stop().await.map(drop).or(Ok(())),
+            (Action::TimeOut, _) => return reporter.tell(News::TimedOut).await.map(drop),
             // They need no attempt, so the driver sees to them.
             (Action::MarkStuck(_) | Action::Conclude, _) => Ok(()),
         };

@@ -96,6 +96,7 @@ pub(crate) enum News {
     Resolved(Outcome, String),
     /// Something may follow for its family.
     Conclude,
+    TimedOut,
 }
 
 /// Why an input causes nothing.
@@ -180,6 +181,7 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                 (News::Saved(work), None | Some(Attempt { phase: Phase::Checked(_), .. })) => {
                     vec![Fact::Saved(work).into()]
                 }
+                (News::TimedOut, None) => Vec::from_iter(state.time_out(subtask)),
                 (News::Released, None) => vec![Fact::Released.into()],
                 (news, Some(attempt)) => advance(state, subtask, attempt, actor, news)?,
                 (_, None) => return Err(Refusal::Outdated),

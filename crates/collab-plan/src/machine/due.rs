@@ -74,6 +74,8 @@ pub(crate) enum Action {
     MarkStuck(Reason),
     /// Record what follows for its family: a judge's summons, a verdict's effect, or a winner.
     Conclude,
+    /// Have it told that nobody has answered its question.
+    TimeOut,
 }
 
 impl Subtask {
@@ -241,10 +243,11 @@ fn next_attempt(state: &State, subtask: &Subtask, now: Timestamp) -> Due {
         return if stuck.epoch < state.epoch { Due::Start } else { Due::Nothing };
     }
     if subtask.is_asleep() && !state.is_to_wake(subtask) {
-        return if state.mail.question_of(&subtask.step.id).is_some() {
-            Due::Others
-        } else {
-            Due::Nothing
+        return match (state.mail.question_of(&subtask.step.id), subtask.stops_waiting()) {
+            (None, _) => Due::Nothing,
+            (_, None) => Due::Others,
+            (_, Some(limit)) if limit > now => Due::At(limit),
+            _ => Due::Run(Action::TimeOut),
         };
     }
     let mut until = subtask.waits_until().unwrap_or(now);

@@ -64,10 +64,10 @@ impl State {
         writers.filter(|_| is_complete).collect()
     }
 
-    /// Whether this is the first of the contenders, and a person is their judge.
+    /// Whether it is one of the contenders, and a person is their judge.
     pub(crate) fn awaits_person(&self, place: Place) -> bool {
         self.subtasks[place].step.job.teamwork.judging.is_some_and(|judging| judging.by_person)
-            && self.contenders(place).first() == Some(&place)
+            && self.contenders(place).contains(&place)
     }
 
     pub(super) fn docket(&self, contenders: &[Place]) -> Docket {

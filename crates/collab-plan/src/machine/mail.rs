@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use collab_core::{
-    MessageId,
+    Digest, MessageId,
     task::{Outcome, SubtaskId},
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Fact, Place, Stage, State, Subtask};
+use super::{Change, Fact, Place, Stage, State, Subtask, later};
 use crate::{
     ReasonCode,
     definition::{Role, Who},
@@ -63,7 +64,9 @@ impl Mail {
             }
             Change::Noted(Fact::Heard { reader, items }) => {
                 let in_turn = is_own(reader).then_some(id);
-                self.heard.extend(items.iter().map(|item| (item.clone(), in_turn.cloned())));
+                for item in items {
+                    self.heard.entry(item.clone()).or_insert(in_turn.cloned());
+                }
             }
             Change::Reported(report) if report.verdict.is_completed() => {
                 self.heard.values_mut().for_each(|turn| _ = turn.take_if(|it| it == id));
@@ -113,6 +116,12 @@ impl Subtask {
     pub(crate) fn is_asleep(&self) -> bool {
         self.request.is_none()
             && self.closing().is_some_and(|(end, _)| end.code == Some(ReasonCode::Asleep))
+    }
+
+    /// When a question that it sleeps on is given up.
+    pub(super) fn stops_waiting(&self) -> Option<Timestamp> {
+        let limit = self.step.job.options.review_timeout.filter(|limit| !limit.0.is_zero())?;
+        Some(later(self.closing()?.1, limit.0))
     }
 
     pub(super) fn hears(&self, items: Vec<Item>) -> Option<Change> {
@@ -178,6 +187,14 @@ impl State {
     pub(crate) fn kind_of(&self, item: &Item) -> Option<Kind> {
         let Item::Letter(id) = item else { return None };
         self.mail.letter(*id).map(|letter| letter.kind)
+    }
+
+    /// Closes a subtask's question with an answer that has no text.
+    pub(super) fn time_out(&self, subtask: &Subtask) -> Option<Change> {
+        let question = self.mail.question_of(&subtask.step.id)?.id;
+        let id = MessageId::derived(Digest::of(question.to_string()));
+        let (from, to, kind) = (Who::Person, subtask.who(), Kind::Answer(question));
+        Some(Fact::Sent(Letter { id, from, to, kind, text: String::new() }).into())
     }
 
     /// Whether no agent of the plan is going to answer a question.

@@ -81,6 +81,7 @@ impl Running {
         match self.action.clone() {
             Action::MarkStuck(reason) => self.last(News::Stuck(reason)),
             Action::Conclude => self.last(News::Conclude),
+            Action::TimeOut => self.last(News::TimedOut),
             Action::Follow => self.follow(world),
             Action::Launch => self.launch(world, was_current),
             Action::Check => self.run_check(world, was_current, starts),

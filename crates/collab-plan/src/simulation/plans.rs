@@ -114,7 +114,12 @@ fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Ste
         on,
         ..Terms::default()
     };
-    let job = Job { terms, options: Options::default(), teamwork: Teamwork::default() };
+    let review_timeout = random.bool().then_some(Span(Duration::from_secs(20)));
+    let job = Job {
+        terms,
+        options: Options { review_timeout, ..Options::default() },
+        teamwork: Teamwork::default(),
+    };
     Step { id: id.parse().unwrap(), prompt: "work".to_owned(), job }
 }
 

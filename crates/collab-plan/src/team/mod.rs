@@ -102,13 +102,7 @@ impl PlanRunner {
             None if subtask.step.is_judge() => tools(Seat::Judge, &[]),
             None => tools(Seat::Member, &[]),
         };
-        Ok(Teammate {
-            plans: self.clone(),
-            journal: journal.into(),
-            caller,
-            tools,
-            ready: Mutex::default(),
-        })
+        Ok(Teammate::new(self, journal, caller, tools))
     }
 
     /// [Submits](Self::submit) a plan from [`load_for_lead`](Self::load_for_lead), and gives a lead's
@@ -119,13 +113,7 @@ impl PlanRunner {
         self.require_outsider(&journal.state).await?;
         journal.party = Party::operator("the tools of an outside lead");
         let caller = Caller::Outside(Arc::new(delegation));
-        Ok(Teammate {
-            plans: self.clone(),
-            journal: journal.into(),
-            caller,
-            tools,
-            ready: Mutex::default(),
-        })
+        Ok(Teammate::new(self, journal, caller, tools))
     }
 }
 
@@ -151,6 +139,16 @@ fn bad_call(message: impl Into<String>) -> Error {
 }
 
 impl Teammate {
+    fn new(plans: &PlanRunner, journal: Journal, caller: Caller, tools: Vec<Tool>) -> Self {
+        Self {
+            plans: plans.clone(),
+            journal: journal.into(),
+            caller,
+            tools,
+            ready: Mutex::default(),
+        }
+    }
+
     /// The tools of its role.
     pub fn tools(&self) -> &[Tool] {
         &self.tools
@@ -212,20 +210,15 @@ impl Teammate {
     /// Resolves the paths of a `delegate`, and refuses a host that could not work.
     async fn assignment(&self, given: words::Delegate) -> Result<Assignment, Error> {
         let words::Delegate { id, prompt, host, after, writes: named } = given;
-        let job = {
-            let journal = self.journal.lock().await;
-            let delegation = self.caller.delegation(&journal.state);
-            let job = delegation.ok_or_else(|| bad_call("you are no lead"))?.job(host.as_deref());
-            job.map_err(bad_call)?.clone()
-        };
+        let delegation = self.caller.delegation(&self.journal.lock().await.state).cloned();
+        let delegation = delegation.ok_or_else(|| bad_call("you are no lead"))?;
+        let job = delegation.job(host.as_deref()).map_err(bad_call)?;
         // An outside lead's host may have stripped our environment.
-        let mut ready = self.ready.lock().await;
-        if matches!(self.caller, Caller::Outside(_))
-            && job.terms.on.is_none()
-            && !ready.contains(&job.terms.host)
-        {
-            self.plans.require_sign_in(&job).await?;
-            ready.push(job.terms.host.clone());
+        if matches!(self.caller, Caller::Outside(_)) && job.terms.on.is_none() {
+            self.require_sign_in(job).await?;
+            if let Some(judge) = &delegation.judge {
+                self.require_sign_in(&judge.job).await?;
+            }
         }
         let (terms, mut within, mut writes) = (&job.terms, Vec::new(), Vec::new());
         let own = match terms.explicit_writes() {
@@ -235,7 +228,7 @@ impl Teammate {
         for path in own {
             within.push(real_path(path).await?);
         }
-        for path in named.unwrap_or_default() {
+        for path in named {
             let climbs = Path::new(&path).components().any(|part| part.as_os_str() == "..");
             if climbs || path.starts_with(['/', '~']) || path.contains(['*', '\\', '\0']) {
                 return Err(bad_call(format!(
@@ -246,11 +239,13 @@ impl Teammate {
         }
         Ok(Assignment { id, prompt, host, after, writes, within })
     }
-}
 
-impl PlanRunner {
     async fn require_sign_in(&self, job: &Job) -> Result<(), Error> {
-        let found = self.hosts.host(&job.terms.host, &job.options)?.diagnose().await;
+        let mut ready = self.ready.lock().await;
+        if ready.contains(&job.terms.host) {
+            return Ok(());
+        }
+        let found = self.plans.hosts.host(&job.terms.host, &job.options)?.diagnose().await;
         if found.version.is_none() && found.hint.is_some() || found.signed_in == Some(false) {
             let (host, hint) = (&job.terms.host, found.hint.unwrap_or_default());
             return Err(Error::new(
@@ -261,9 +256,12 @@ impl PlanRunner {
                 ),
             ));
         }
+        ready.push(job.terms.host.clone());
         Ok(())
     }
+}
 
+impl PlanRunner {
     /// Passes a new letter to its reader's turn, if one runs. If that fails, its next prompt has it.
     async fn steer(&self, journal: &mut Journal, letter: MessageId) {
         let steered = async {

@@ -15,16 +15,18 @@ use crate::{
 };
 
 impl PlanRunner {
-    /// Accepts or rejects the work of a subtask whose judge is a person. The task's own agents and
-    /// checks are refused with `inside_session`.
+    /// Accepts or rejects the work of a subtask whose judge is a person. A candidate's own id picks
+    /// that candidate. The task's own agents and checks are refused with `inside_session`.
     pub async fn rule(
         &self,
         task: &TaskId,
         subtask: &SubtaskId,
-        ruling: Ruling,
+        mut ruling: Ruling,
     ) -> Result<(), Error> {
         let (mut journal, place) = self.find(task, subtask).await?;
         self.require_outsider(&journal.state).await?;
+        let step = &journal.state.subtasks[place].step;
+        ruling.candidate = ruling.candidate.or(step.candidate().filter(|_| step.id == *subtask));
         journal.submit(Input::Call(Caller::Person, Call::Rule(place, ruling))).await
     }
 
@@ -49,6 +51,7 @@ impl PlanRunner {
 
     async fn subtask_of(&self, session: SessionId) -> Result<Option<(TaskId, SubtaskId)>, Error> {
         let status = Catalog::new(Arc::clone(&self.store)).status(session).await?;
-        status.settings.for_host().tools.as_deref().map(granted).transpose()
+        // Another program's tools have grants of their own.
+        Ok(status.settings.for_host().tools.as_deref().and_then(|grant| granted(grant).ok()))
     }
 }

@@ -98,6 +98,20 @@ async fn one_slot_is_enough_and_a_delegate_that_its_lead_cancels_does_not_count(
 }
 
 #[tokio::test]
+async fn a_question_that_nobody_answers_waits_only_as_long_as_a_review() {
+    let rig = Rig::new().await;
+    let plan =
+        rig.plan("t", "", &[("a", "@@hold a", "team = 'member'\nreview-timeout = '1ms'")]).await;
+    let run = rig.spawn(&plan).await;
+    call(&rig.tools_of(&plan, 0).await, "ask", json!({"question": "Anyone?"})).await;
+    rig.host.release("a");
+    let status = run.await;
+    assert_eq!((status.state, status.subtasks[0].attempt), (TaskState::Completed, 2));
+    let prompts = format!("{:?}", rig.host.calls());
+    assert!(prompts.contains("Nobody answered your question in time"), "{prompts}");
+}
+
+#[tokio::test]
 async fn a_bad_team_is_refused_with_its_line() {
     let rig = Rig::new().await;
     let land = "\n[land]\ncheck = 'true'";
