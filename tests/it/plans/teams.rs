@@ -312,7 +312,10 @@ async fn a_message_reaches_a_running_turn_and_no_other_process_reaches_its_tools
     collab.until_row("t", "sender", |row| row["state"] == "completed").await;
     collab.sealed.model().release("busy");
     let finished = run.finish().await;
-    assert_eq!(row(finished.exits(0), "later")["text"], "heard by later");
+    for id in ["busy", "later"] {
+        let it = row(finished.exits(0), id);
+        assert_eq!((&it["text"], &it["attempt"]), (&json!(format!("heard by {id}")), &json!(1)));
+    }
     assert_eq!(collab.told("who is not your user, writes:\n> @@say heard by busy").len(), 1);
 }
 

@@ -1,13 +1,14 @@
 //! Following an attempt's session.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use collab_core::{
     Code, Error, MessageId, SessionId,
     task::{Decision as Answer, Outcome},
 };
 use harness_session::{
-    Catalog, Decision, Ending, Entry, Event, FailureKind, Phase, Session, Status, SteerFate,
+    Catalog, Decision, Ending, Entry, Event, FailureKind, Outcome as TurnOutcome, Phase, Status,
+    Steer, SteerFate, Turn,
 };
 use tokio::time::{Instant, sleep};
 
@@ -19,7 +20,8 @@ use crate::{
     machine::{self, DoubtKind, News, Question, Report, Verdict},
 };
 
-/// A hundred denials must fit into an envelope beside the report.
+/// The denials must fit into an envelope beside the report.
+const MAX_DENIALS: usize = 100;
 const DENIAL_BYTES: usize = 400;
 
 pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(), Error> {
@@ -28,7 +30,7 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
         (Some(seq), Some(turn)) => session.turn_staged_as(turn.parse()?, seq).await,
         _ => session.staged_turn().await,
     };
-    let mut turn = match turn {
+    let turn = match turn {
         Ok(turn) => turn,
         Err(error) => {
             return reporter.tell(News::TurnEnded(never_started(error)?.into())).await.map(drop);
@@ -38,25 +40,13 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
         let (conversation, run) = (session.status().await?.native_id, Some(turn.id().to_string()));
         reporter.tell(News::Started { conversation, run }).await?;
     }
-    let mut first_steer = None;
-    while let Some(entry) = turn.next_entry().await {
-        if matches!(entry.event, Event::SteerSent { .. }) {
-            first_steer.get_or_insert(entry.seq);
-        }
-        if let Some(news) = review_news(entry) {
-            reporter.tell(news).await?;
-        }
-    }
-    let outcome = turn.outcome().await?;
+    let outcome = follow_with_steers(turn, reporter).await?;
     // The worker is about to stop by itself, and a stop that raced it would only start another.
     // If that stop is unproven, the next action finds it so.
     if let Err(error) = session.wound_down().await
         && (outcome.ending == Ending::Lost || is_outage(&error))
     {
         return Err(error);
-    }
-    if let Some(seq) = first_steer {
-        reporter.tell(News::Steered(steers_taken(&session, seq).await?)).await?;
     }
     match report(outcome) {
         Some(mut report) => {
@@ -74,17 +64,43 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
     }
 }
 
-/// The steers that reached the conversation after this position. A letter's steer has its id.
-async fn steers_taken(session: &Session, after: u64) -> Result<Vec<MessageId>, Error> {
-    let (mut events, mut taken) = (session.events(after), Vec::new());
-    while let Some(entry) = events.next().await? {
-        if let Event::SteerSettled { steer, fate, .. } = entry.event
-            && fate != SteerFate::Dropped
-        {
-            taken.push(steer.to_string().parse()?);
+/// A steer that comes late runs as a turn of its own. That is part of the attempt's work, and has
+/// the last word unless an earlier turn has failed.
+async fn follow_with_steers(turn: Turn, reporter: &Reporter) -> Result<TurnOutcome, Error> {
+    let (mut steers, mut taken) = (VecDeque::new(), Vec::new());
+    let mut outcome = follow_turn(turn, &mut steers, reporter).await?;
+    while let Some(steer) = steers.pop_front() {
+        if steer.fate().await? != SteerFate::Dropped {
+            // A letter's steer has its id.
+            taken.push(steer.id().to_string().parse()?);
+        }
+        if let Some(turn) = steer.own_turn().await? {
+            let mut other = follow_turn(turn, &mut steers, reporter).await?;
+            if outcome.is_completed() {
+                std::mem::swap(&mut outcome, &mut other);
+            }
+            machine::add(&mut outcome.usage, &other.usage);
+            outcome.denied.extend(other.denied);
         }
     }
-    Ok(taken)
+    if !taken.is_empty() {
+        reporter.tell(News::Steered(taken)).await?;
+    }
+    Ok(outcome)
+}
+
+async fn follow_turn(
+    mut turn: Turn,
+    steers: &mut VecDeque<Steer>,
+    reporter: &Reporter,
+) -> Result<TurnOutcome, Error> {
+    while let Some(entry) = turn.next_entry().await {
+        steers.extend(turn.session().steer_of(&entry));
+        if let Some(news) = review_news(entry) {
+            reporter.tell(news).await?;
+        }
+    }
+    turn.outcome().await
 }
 
 /// The verdict, if the error is the worker's last word on the prompt and not trouble in reaching it.
@@ -126,7 +142,7 @@ fn review_news(Entry { event, seq, .. }: Entry) -> Option<News> {
 }
 
 /// The report of a turn that was not lost.
-fn report(outcome: harness_session::Outcome) -> Option<Report> {
+fn report(outcome: TurnOutcome) -> Option<Report> {
     let structured = outcome.output.is_some();
     let mut verdict = match (outcome.ending, outcome.error) {
         (Ending::Lost, _) => return None,
@@ -151,6 +167,7 @@ fn report(outcome: harness_session::Outcome) -> Option<Report> {
     };
     verdict.text.start = cut(&verdict.text.start, PIECE_BYTES);
     let mut denied = outcome.denied;
+    denied.truncate(MAX_DENIALS);
     for denial in &mut denied {
         (denial.summary, denial.reason) =
             (cut(&denial.summary, DENIAL_BYTES), cut(&denial.reason, DENIAL_BYTES));

@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use collab_core::{MessageId, SessionId, task::SubtaskId};
 
 use super::{
-    Amendment, Change, Event, Fact, Item, Kind, Letter, Place, Refusal, Ruling, State,
-    cancel_family, ruled,
+    Amendment, Attempt, Change, Event, Fact, Item, Kind, Letter, Phase, Place, Refusal, Ruling,
+    State, cancel_family, ruled,
 };
 use crate::definition::{Delegation, Job, Part, Role, Step, Who};
 
@@ -57,6 +57,7 @@ pub(crate) struct Assignment {
     pub within: Vec<PathBuf>,
 }
 
+/// An error says how to mend the call.
 type Answered = Result<Vec<Event>, String>;
 
 impl Caller {
@@ -90,68 +91,37 @@ impl Delegation {
     }
 }
 
-pub(super) fn answer_call(
-    state: &State,
-    caller: &Caller,
-    call: Call,
-) -> Result<Vec<Event>, Refusal> {
+pub(super) fn answer_call(state: &State, caller: &Caller, call: Call) -> Answered {
     let mut own = None;
     if let &Caller::Agent(place, session) = caller {
         let attempt = state.subtasks[place].open().filter(|open| open.session() == Some(session));
         if !attempt.is_some_and(|open| open.is_in_turn() && !open.cancelled) {
-            return Err(Refusal::BadCall("your part in this task is over; end your turn".into()));
+            return Err("your part in this task is over; end your turn".to_owned());
         }
         own = Some(place);
     }
     let is_judge = own.is_some_and(|place| state.subtasks[place].step.is_judge());
     let from = caller.who(state);
-    let sent = |place, id, to, kind, text: String| {
-        require_text("text", &text, MAX_LETTER_BYTES)?;
-        let letter = Letter { id, from: from.clone(), to, kind, text };
-        Ok(vec![state.event(place, Fact::Sent(letter).into())])
-    };
-    let answered: Answered = (|| match (call, own, caller.delegation(state)) {
+    match (call, own, caller.delegation(state)) {
         (Call::Verdict(ruling), Some(judge), _) if is_judge => give_verdict(state, judge, ruling),
         (Call::Rule(place, ruling), ..) if from == Who::Person => rule(state, place, &ruling),
         _ if is_judge => Err("a judge can only give its verdict".to_owned()),
         (Call::Ask(id, text), Some(place), _) => {
-            let step = &state.subtasks[place].step;
-            match state.mail.question_of(&step.id) {
-                Some(open) if open.text == text => Ok(Vec::new()),
-                Some(_) => {
-                    Err("your last question is still open; end your turn to wait for its answer"
-                        .into())
-                }
-                None => {
-                    let to = step.job.teamwork.lead.clone().unwrap_or(Who::Person);
-                    sent(place, id, to, Kind::Question, text)
-                }
-            }
+            let to = state.subtasks[place].step.job.teamwork.lead.clone().unwrap_or(Who::Person);
+            ask(state, place, Letter { id, from, to, kind: Kind::Question, text })
         }
         (Call::Message { id, to, text }, ..) => {
             let to = addressee(state, own, &to)?;
-            let unheard: Vec<_> = state.mail.unheard_by(&to).collect();
-            match own.or(state.place_of(&to)) {
-                _ if unheard.iter().any(|it| it.from == from && it.text == text) => Ok(Vec::new()),
-                Some(place) if unheard.len() < MAX_UNHEARD => {
-                    sent(place, id, to, Kind::Message, text)
-                }
-                _ => Err(format!("it has {MAX_UNHEARD} messages unread; send no more for now")),
-            }
+            message(state, Letter { id, from, to, kind: Kind::Message, text })
         }
         (Call::Answer { id, to, text }, ..) => {
-            let asker = if from == Who::Person {
-                find(state, &to)?
-            } else {
-                delegate_of(state, &from, &to)?
+            let asker = match from {
+                Who::Person => find(state, &to)?,
+                _ => delegate_of(state, &from, &to)?,
             };
-            let who = state.subtasks[asker].who();
-            match state.mail.question_of(&to) {
-                Some(question) => sent(asker, id, who, Kind::Answer(question.id), text),
-                None => {
-                    Err(format!("{to} has no open question; to tell it something, use `message`"))
-                }
-            }
+            let none = || format!("{to} has no open question; to tell it something, use `message`");
+            let kind = Kind::Answer(state.mail.question_of(&to).ok_or_else(none)?.id);
+            send(state, asker, Letter { id, from, to: Who::Subtask(to), kind, text })
         }
         (Call::Delegate(assignment), _, Some(delegation)) => {
             delegate(state, &from, delegation, assignment)
@@ -160,12 +130,37 @@ pub(super) fn answer_call(
         (Call::Hear(items), ..) => {
             // The record keeps it with some subtask, and an outside lead is none.
             let place = own.or(state.places().next()).filter(|_| !items.is_empty());
-            let heard = Change::from(Fact::Heard { reader: from.clone(), items });
+            let heard = Change::from(Fact::Heard { reader: from, items });
             Ok(Vec::from_iter(place.map(|place| state.event(place, heard))))
         }
         _ => Err("you do not have this tool".to_owned()),
-    })();
-    answered.map_err(Refusal::BadCall)
+    }
+}
+
+fn ask(state: &State, asker: Place, question: Letter) -> Answered {
+    match state.mail.question_of(&state.subtasks[asker].step.id) {
+        None => send(state, asker, question),
+        Some(open) if open.text == question.text => Ok(Vec::new()),
+        Some(_) => {
+            Err("your last question is still open; end your turn to wait for its answer".into())
+        }
+    }
+}
+
+fn message(state: &State, letter: Letter) -> Answered {
+    let unheard: Vec<_> = state.mail.unheard_by(&letter.to).collect();
+    match state.place_of(&letter.from).or(state.place_of(&letter.to)) {
+        _ if unheard.iter().any(|it| it.from == letter.from && it.text == letter.text) => {
+            Ok(Vec::new())
+        }
+        Some(place) if unheard.len() < MAX_UNHEARD => send(state, place, letter),
+        _ => Err(format!("it has {MAX_UNHEARD} messages unread; send no more for now")),
+    }
+}
+
+fn send(state: &State, place: Place, letter: Letter) -> Answered {
+    require_text("text", &letter.text, MAX_LETTER_BYTES)?;
+    Ok(vec![state.event(place, Fact::Sent(letter).into())])
 }
 
 fn require_text(name: &str, text: &str, limit: usize) -> Result<(), String> {
@@ -194,12 +189,16 @@ fn addressee(state: &State, own: Option<Place>, id: &SubtaskId) -> Result<Who, S
         None => find(state, id)?,
     };
     let subtask = &state.subtasks[place];
+    let is_done =
+        |open: &Attempt| matches!(open.phase, Phase::Checking | Phase::Judging | Phase::Landing);
     match &subtask.step.job {
         _ if Some(place) == own => Err(format!("{id} is you")),
         job if job.teamwork.part.is_some() || job.terms.background => {
             Err(format!("{id} takes no messages"))
         }
-        _ if !subtask.is_active() => Err(format!("{id} has ended, and will read nothing more")),
+        _ if !subtask.is_active() || subtask.open().is_some_and(is_done) => {
+            Err(format!("{id} has done its work, and reads nothing more"))
+        }
         _ => Ok(subtask.who()),
     }
 }

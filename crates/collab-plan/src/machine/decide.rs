@@ -1,20 +1,20 @@
 //! Turning an input into the events that it causes.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use collab_core::{
-    Code, Error, MessageId, ReviewId,
-    task::{AttemptId, Claim, Decision, Outcome, StopProof, SubtaskId},
+    MessageId, ReviewId,
+    task::{Claim, Decision, Outcome, StopProof},
 };
 use collab_git::{Outcome as Landed, Snapshot, Work};
 use harness_session::host::TreeRecord;
-
 use proc_group::StopReport;
 
 use super::{
     Actor, Agent, Attempt, Baseline, Call, Caller, Change, Doubt, DoubtKind, Event, Fact, Item,
-    Opening, Phase, Place, Question, Report, Saved, Stage, State, Subtask, Verdict, Workspace,
-    after_check, after_judges_turn, after_landing, amend, answer_call, conclusions, refusal,
+    Opening, Phase, Place, Question, Refusal, Report, Saved, Stage, State, Subtask, Verdict,
+    Workspace, after_check, after_judges_turn, after_landing, amend, answer_call, conclusions,
+    unfit_work,
 };
 use crate::{
     Reason, ReasonCode,
@@ -99,24 +99,6 @@ pub(crate) enum News {
     TimedOut,
 }
 
-/// Why an input causes nothing.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Refusal {
-    /// The state has moved on since whoever sent it last looked.
-    Outdated,
-    /// It has ended, in this way.
-    NotCancellable(SubtaskId, &'static str),
-    StillOpen(AttemptId),
-    Completed(AttemptId),
-    NeverRan(SubtaskId),
-    Removed(SubtaskId),
-    OtherTarget,
-    Misfit(SubtaskId),
-    Unproven(String),
-    /// It says how to mend the call.
-    BadCall(String),
-}
-
 pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<Event>, Refusal> {
     let (place, changes) = match input {
         Input::Amend(plan) if !state.has_target_of(&plan) => return Err(Refusal::OtherTarget),
@@ -126,7 +108,9 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                 None => Ok(amend(state, &plan).0),
             };
         }
-        Input::Call(caller, call) => return answer_call(state, &caller, call),
+        Input::Call(caller, call) => {
+            return answer_call(state, &caller, call).map_err(Refusal::BadCall);
+        }
         Input::CancelAll => {
             let events =
                 |place| cancel(&state.subtasks[place]).ok()?.pop().map(|it| state.event(place, it));
@@ -400,7 +384,7 @@ fn after_stop(
             Verdict::new(Outcome::Deferred, ReasonCode::Asleep, "it waits for its team")
         }
         Phase::Reported(verdict) if verdict.is_completed() => {
-            match saved.and_then(|saved| refusal(subtask, attempt, saved)) {
+            match saved.and_then(|saved| unfit_work(subtask, attempt, saved)) {
                 Some(refused) => refused,
                 None if subtask.step.job.terms.check.is_some() => {
                     return Some(Fact::AgentStopped.into());
@@ -453,80 +437,5 @@ impl Input {
             | Self::Start { place, .. }
             | Self::News { place, .. } => Some(*place),
         }
-    }
-}
-
-/// Inputs that are decided on one state and committed together. That is sound because each is about
-/// a family of its own, and they share only slots, which are counted here, and claims, which the
-/// transaction checks.
-#[derive(Debug, Default)]
-pub(crate) struct Batch {
-    places: HashSet<Place>,
-    is_whole_task: bool,
-    pub slots_taken: usize,
-}
-
-impl Batch {
-    /// Makes room for an input about this subtask, or about the whole task, if there is any.
-    pub(crate) fn admit(&mut self, state: &State, place: Option<Place>) -> bool {
-        match place {
-            _ if self.is_whole_task => false,
-            Some(place) => self.places.insert(state.graph.heads[place]),
-            None => {
-                self.is_whole_task = self.places.is_empty();
-                self.is_whole_task
-            }
-        }
-    }
-
-    /// Counts the slot that a start takes, if it takes one.
-    pub(crate) fn count_slot(&mut self, state: &State, input: &Input) {
-        let is_local = |place: &Place| state.subtasks[*place].step.job.terms.on.is_none();
-        self.slots_taken += usize::from(match input {
-            Input::Start { place, .. } => is_local(place),
-            Input::News { place, news: News::Accepted(_), .. } => !is_local(place),
-            Input::News { news, .. } => matches!(news, News::Resumed),
-            _ => false,
-        });
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.places.len()
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        let (code, message) = match refusal {
-            Refusal::Outdated => {
-                (Code::AttemptClosed, "the attempt is closed, or has moved on".to_owned())
-            }
-            Refusal::NotCancellable(id, how) => {
-                (Code::NotCancellable, format!("subtask {id} has {how} already"))
-            }
-            Refusal::StillOpen(id) => (Code::AttemptOpen, format!("{id} is open; cancel it first")),
-            Refusal::Completed(id) => {
-                (Code::AttemptClosed, format!("{id} completed, and others may have built on it"))
-            }
-            Refusal::NeverRan(id) => {
-                (Code::UnknownSubtask, format!("subtask {id} is pending, and has had no attempt"))
-            }
-            Refusal::Removed(id) => {
-                (Code::UnknownSubtask, format!("subtask {id} is no longer in the plan"))
-            }
-            Refusal::OtherTarget => (
-                Code::TaskExists,
-                "no amendment can change whether or where a task lands; choose a new id".to_owned(),
-            ),
-            Refusal::Misfit(id) => (
-                Code::TaskExists,
-                format!(
-                    "{id} is a delegate, or had fewer candidates; give the new subtask a new id"
-                ),
-            ),
-            Refusal::BadCall(message) => (Code::InvalidArgument, message),
-            Refusal::Unproven(why) => (Code::ProofInsufficient, why),
-        };
-        Error::new(code, message)
     }
 }

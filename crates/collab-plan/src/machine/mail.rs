@@ -163,9 +163,7 @@ impl State {
 
     /// Whether a subtask whose turn has completed is not done yet.
     pub(super) fn is_to_sleep(&self, subtask: &Subtask) -> bool {
-        let is_message = |item: &Item| self.kind_of(item) == Some(Kind::Message);
-        subtask.step.job.terms.team.is_some()
-            && (self.expects_more(subtask) || !self.unheard(&subtask.who()).iter().all(is_message))
+        self.expects_more(subtask) || !self.unheard(&subtask.who()).is_empty()
     }
 
     /// Each wake costs tokens, so a delegate that went well wakes its lead only if it was the last.

@@ -10,6 +10,7 @@
 mod agenda;
 mod amend;
 mod attempt;
+mod batch;
 mod calls;
 mod decide;
 mod due;
@@ -17,6 +18,7 @@ mod event;
 mod judging;
 mod mail;
 mod queue;
+mod refusal;
 mod state;
 mod work;
 
@@ -25,8 +27,8 @@ use std::collections::BTreeSet;
 use proc_group::MachineId;
 
 pub(crate) use self::{
-    agenda::*, amend::*, attempt::*, calls::*, decide::*, due::*, event::*, judging::*, mail::*,
-    state::*, work::*,
+    agenda::*, amend::*, attempt::*, batch::*, calls::*, decide::*, due::*, event::*, judging::*,
+    mail::*, refusal::*, state::*, work::*,
 };
 pub use self::{amend::Amended, judging::Ruling};
 

@@ -107,7 +107,7 @@ impl Subtask {
 }
 
 /// Why the work of a turn that completed is refused before any check.
-pub(super) fn refusal(
+pub(super) fn unfit_work(
     subtask: &Subtask,
     attempt: &Attempt,
     Saved { work, outside }: &Saved,

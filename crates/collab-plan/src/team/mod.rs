@@ -4,7 +4,7 @@ mod overview;
 mod person;
 mod wait;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use collab_core::{
     Code, Error, MessageId, SessionId,
@@ -13,15 +13,18 @@ use collab_core::{
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 
 use crate::{
     Plan, PlanRunner, Ruling,
     definition::Job,
     journal::Journal,
-    machine::{Assignment, Call, Caller, Input, Kind, State},
+    machine::{Assignment, Call, Caller, Input, Kind, Letter, State},
     status, words,
 };
+
+/// How long a letter's sender waits for the host of its reader to start.
+const START_PATIENCE: Duration = Duration::from_secs(20);
 
 /// A tool as a model is to see it.
 #[derive(Debug, Clone)]
@@ -263,27 +266,19 @@ impl Teammate {
 
 impl PlanRunner {
     /// Passes a new letter to its reader's turn, if one runs. If that fails, its next prompt has it.
-    async fn steer(&self, journal: &mut Journal, letter: MessageId) {
+    async fn steer(&self, journal: &mut Journal, id: MessageId) {
         let steered = async {
             journal.catch_up(|_| ()).await?;
-            let state: &State = &journal.state;
-            let Some(letter) = state.mail.letter(letter).filter(|it| it.kind != Kind::Question)
-            else {
+            let Some((_, session)) = to_steer(&journal.state, id) else { return Ok(()) };
+            let session = self.attach(session).await?;
+            let Ok(turn) = timeout(START_PATIENCE, session.current_turn()).await else {
                 return Ok(());
             };
-            let is_unheard = state.mail.unheard_by(&letter.to).any(|it| it.id == letter.id);
-            let reader = state.place_of(&letter.to).filter(|_| is_unheard);
-            let attempt =
-                reader.and_then(|it| state.subtasks[it].open()).filter(|it| it.is_in_turn());
-            let Some(session) = attempt.and_then(|open| open.session()) else { return Ok(()) };
-            let session = self.attach(session).await?;
-            let turn = match attempt.and_then(|open| open.agent.as_ref()?.binding.run.as_ref()) {
-                Some(turn) => Some(turn.parse()?),
-                None => session.status().await?.turn,
-            };
-            let Some(turn) = turn else { return Ok(()) };
+            // If that is the turn of a later attempt, its prompt had the letter.
+            journal.catch_up(|_| ()).await?;
+            let Some((letter, _)) = to_steer(&journal.state, id) else { return Ok(()) };
             session
-                .steer_as(turn, letter.id.to_string().parse()?, words::letter(letter))
+                .steer_as(turn?.id(), id.to_string().parse()?, words::letter(letter))
                 .await
                 .map(drop)
         };
@@ -291,4 +286,13 @@ impl PlanRunner {
             tracing::info!(%error, "a letter waits for its reader's next prompt");
         }
     }
+}
+
+/// The letter and its reader's session, if that has a turn which has not been told it.
+fn to_steer(state: &State, id: MessageId) -> Option<(&Letter, SessionId)> {
+    let letter = state.mail.letter(id).filter(|it| it.kind != Kind::Question)?;
+    state.mail.unheard_by(&letter.to).find(|it| it.id == id)?;
+    let attempt =
+        state.subtasks[state.place_of(&letter.to)?].open().filter(|it| it.is_in_turn())?;
+    Some((letter, attempt.session()?))
 }

@@ -7,7 +7,7 @@ use collab_core::{
 
 use super::{Prepared, Session, Steer, Turn};
 use crate::{
-    Prompt, Settings,
+    Entry, Event, Prompt, Settings,
     command::{Command, Mark, Request},
     journal::{State, keys},
     refusal,
@@ -87,6 +87,12 @@ impl Session {
     pub async fn steer(&self, prompt: impl Into<Prompt>) -> Result<Steer, Error> {
         let turn = self.state().await?.turns.first().ok_or_else(refusal::not_running)?.mark.turn;
         self.steer_as(turn, TurnId::random(), prompt).await
+    }
+
+    /// The steer that an entry of this session's journal announces, if it is an [`Event::SteerSent`].
+    pub fn steer_of(&self, entry: &Entry) -> Option<Steer> {
+        let Event::SteerSent { steer, .. } = entry.event else { return None };
+        Some(Steer::new(self.clone(), Mark { turn: steer, seq: entry.seq }))
     }
 
     /// Like [`steer`](Self::steer), for this turn alone and under an id of the caller's choice.
