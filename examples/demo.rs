@@ -1,13 +1,17 @@
 //! A night's work in small: six fixes by the real hosts, with a scripted model and a kill midway.
 //!
 //! Run it with `cargo xtask demo`, which installs the hosts and builds `collab`. It checks all that
-//! it says, and fails if any of it is untrue.
+//! it says, and fails if any of it is untrue. With `--serve`, it then adds work that waits for a
+//! person, and serves the page until Ctrl-C.
 
 use std::{env, fs, path::PathBuf, process::Stdio};
 
 use collab_testkit::{HANG_GUARD, Sealed, eventually};
 use serde_json::Value;
-use tokio::process::Command;
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -35,6 +39,46 @@ export | import)
   if [ -e $1.txt ]; then echo 'key i' > $1.txt; else echo 'key x' > $1.txt; fi
   until [ $1 = export ] || [ -e "$HOME/go" ]; do sleep 0.1; done ;;
 esac"#;
+
+/// Work that waits: two candidates for a person to judge, and what comes after them.
+const MORNING: &str = r#"id = "morning"
+
+[land]
+into = "main"
+check = "sh test.sh"
+
+[budget]
+tokens = 2_000
+
+[defaults]
+host = "codex"
+approve = "all"
+
+[[subtask]]
+id = "limits"
+title = "Read the limits from a file"
+prompt = '''@@run printf 'def read(path):\n    """The limits, by name."""\n    return dict(pair.split("=") for pair in open(path).read().split())\n' > limits.py'''
+
+[[subtask]]
+id = "timeouts"
+title = "Give up on a slow server"
+after = ["limits"]
+prompt = '''@@run printf '\n\ndef timeout():\n    return int(read("limits.txt").get("timeout", %s))  # seconds\n' $(($$ % 60)) >> limits.py'''
+candidates = [{ host = "codex" }, { host = "claude" }]
+judge = "person"
+
+[[subtask]]
+id = "docs"
+title = "Explain the limits"
+after = ["limits"]
+prompt = "@@run echo 'Edit limits.txt to change a limit.' > README.md"
+
+[[subtask]]
+id = "release"
+title = "Write the release notes"
+after = ["timeouts", "docs"]
+prompt = "@@run echo 'Limits can be set.' > NEWS.md"
+"#;
 
 struct Demo {
     sealed: Sealed,
@@ -70,6 +114,10 @@ async fn main() -> Result {
     println!("\n== 4. The morning");
     demo.verify().await?;
     println!("\n$ git log --oneline main\n{}", demo.git(&["log", "--oneline", "main"]).await?);
+    if env::args().any(|argument| argument == "--serve") {
+        println!("\n== 5. The page, with more work that waits for you");
+        demo.serve().await?;
+    }
     Ok(())
 }
 
@@ -148,6 +196,17 @@ impl Demo {
         eventually("no process is left", || self.sealed.processes().is_empty()).await;
         println!("✓ no process is left");
         Ok(())
+    }
+
+    async fn serve(&self) -> Result {
+        // From here on, Ctrl-C ends the server alone, so that the seal is cleaned up.
+        let _interrupt = signal(SignalKind::interrupt())?;
+        self.git(&["checkout", "main"]).await?;
+        fs::write(self.sealed.project().join("morning.toml"), MORNING)?;
+        self.show(&["task", "run", "morning.toml", "--detach"]).await?;
+        let prompt = "Tag what has landed.\n@@run git tag v0.2.0 main";
+        self.show(&["run", "--host", "claude", "--name", "tag", "--detach", prompt]).await?;
+        self.show(&["serve"]).await
     }
 
     fn collab(&self, arguments: &[&str]) -> Command {

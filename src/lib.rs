@@ -15,7 +15,8 @@ pub use collab_core::{
 pub use collab_git as git;
 #[cfg(feature = "mcp")]
 pub use collab_mcp as mcp;
-
+#[cfg(feature = "server")]
+pub use collab_server as server;
 #[cfg(feature = "postgres")]
 pub use collab_store::Postgres;
 #[cfg(feature = "sqlite")]

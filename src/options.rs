@@ -106,16 +106,6 @@ impl RunOptions {
         let options = options.and_then(|options| options.with_own(&self.codex));
         options.map_err(unusable)
     }
-
-    /// Whether they say how the host is started, rather than how a turn runs.
-    pub(crate) fn changes_profile(&self) -> bool {
-        let changes = self.host_bin.is_some() || !self.env.is_empty() || self.trust_project;
-        #[cfg(feature = "claude")]
-        let changes = changes || self.claude.no_customisations;
-        #[cfg(feature = "codex")]
-        let changes = changes || self.codex.unarchive;
-        changes
-    }
 }
 
 fn parse_count(text: &str) -> Result<u64, std::num::ParseIntError> {

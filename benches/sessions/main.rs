@@ -12,6 +12,7 @@ mod rig;
 mod roles;
 mod scale;
 mod sdks;
+mod serve;
 mod tools;
 mod turns;
 mod workers;
@@ -23,7 +24,7 @@ use sdks::Sdks;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Section = (&'static str, fn(Option<&Sdks>) -> Result);
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("cold", turns::cold),
     ("warm", turns::warm),
     ("deltas", turns::deltas),
@@ -34,6 +35,7 @@ const SECTIONS: [Section; 10] = [
     ("crowd", |_| scale::crowd()),
     ("journal", |_| scale::long_journal()),
     ("ls", |_| scale::many_sessions()),
+    ("serve", |_| serve::run()),
 ];
 
 fn main() -> ExitCode {

@@ -98,24 +98,26 @@ pub(crate) fn long_journal() -> Result {
     Ok(())
 }
 
+/// A store with this many sessions.
+pub(crate) async fn filled(sessions: usize) -> Result<Rig> {
+    let rig = Rig::new()?;
+    let store = Sqlite::open(rig.store()).await?;
+    let builder = Session::builder(fake_host(), store.clone());
+    for _ in 0..sessions / SESSIONS_PER_COMMIT {
+        let mut commit = Commit::new();
+        for _ in 0..SESSIONS_PER_COMMIT {
+            builder.stage(&mut commit, "hello").await?;
+        }
+        commit.apply(&store).await?;
+    }
+    // The first process to open a store reads its log, which so large a commit has made long.
+    builder.open().await?.close().await?;
+    Ok(rig)
+}
+
 pub(crate) fn many_sessions() -> Result {
     table("Many sessions", &["100,000 sessions", "1,000", "Ratio"]);
-    let fill = async |sessions| -> Result<Rig> {
-        let rig = Rig::new()?;
-        let store = Sqlite::open(rig.store()).await?;
-        let builder = Session::builder(fake_host(), store.clone());
-        for _ in 0..sessions / SESSIONS_PER_COMMIT {
-            let mut commit = Commit::new();
-            for _ in 0..SESSIONS_PER_COMMIT {
-                builder.stage(&mut commit, "hello").await?;
-            }
-            commit.apply(&store).await?;
-        }
-        // The first process to open a store reads its log, which so large a commit has made long.
-        builder.open().await?.close().await?;
-        Ok(rig)
-    };
-    let mut rigs = block_on(async { Ok([fill(SESSIONS).await?, fill(FEW).await?]) })?;
+    let mut rigs = block_on(async { Ok([filled(SESSIONS).await?, filled(FEW).await?]) })?;
     let times = in_turns(&mut rigs, ROUNDS, |rig| timed(|| rig.last_line(&["ls"]).map(drop)))?;
     compare("`collab ls`, the newest 100", &times);
     // One review waits in each, so that the inbox has something to find.

@@ -88,6 +88,8 @@ pub(super) enum Command {
     },
     /// List all that waits for a person, oldest first; in a terminal, go through the reviews
     Inbox,
+    /// Serve a page and an HTTP API for the store, and print a link to them
+    Serve(super::serve::ServeArgs),
     /// Serve MCP on stdio, so that your own agent can lead a plan's agents
     Mcp {
         /// The plan, which may have no subtasks

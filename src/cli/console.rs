@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal};
 
 use collab_core::{Code, Error};
-use harness_session::Entry;
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt, Stderr, Stdout};
 
@@ -51,19 +50,10 @@ impl Console {
     /// Prints a result on stdout: as JSON, or in words.
     pub(super) async fn result(
         &mut self,
-        line: Line<'_>,
+        line: impl Serialize,
         words: impl FnOnce() -> String,
     ) -> Result<(), Error> {
         if self.json { self.json(&line).await } else { self.say(&words()).await }
-    }
-
-    /// Prints a journal entry on stdout: as JSON, or in words.
-    pub(super) async fn entry(
-        &mut self,
-        entry: &Entry,
-        words: impl FnOnce() -> String,
-    ) -> Result<(), Error> {
-        if self.json { self.json(entry).await } else { self.say(&words()).await }
     }
 
     pub(super) async fn json(&mut self, value: &impl Serialize) -> Result<(), Error> {

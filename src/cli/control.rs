@@ -36,32 +36,27 @@ pub(super) async fn steer(
     while let Some(entry) = events.next().await? {
         if matches!(entry.event, Event::SteerSent { steer: id, .. } | Event::SteerSettled { steer: id, .. } if id == steer.id())
         {
-            context.console.entry(&entry, || describe::event(&entry.event)).await?;
+            context.console.result(&entry, || describe::event(&entry.event)).await?;
         }
     }
     Ok(Exit::Done)
 }
 
 pub(super) async fn interrupt(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
-    let session = context.stores.attach(session).await?;
-    let idle = || Error::new(Code::NotRunning, "no turn is running");
-    let turn = session
-        .current_turn()
-        .await
-        .map_err(|error| if error.code() == Code::NoTurn { idle() } else { error })?;
-    session.interrupt(turn.id()).await?;
-    print_end_of(context, turn).await
+    let (api, session) = context.find(session).await?;
+    print_end_of(context, api.interrupt(session).await?).await
 }
 
 pub(super) async fn stop(context: &mut Context, session: &SessionArg) -> Result<Exit, Error> {
-    let session = context.stores.attach(session).await?;
+    let (api, id) = context.find(session).await?;
+    let session = api.session(id).await?;
     let mut events = session.events(session.status().await?.last_seq);
-    let report = session.stop().await?;
+    let stopped = api.stop(id).await?;
     while let Some(entry) = events.next().await? {
         if let Event::TurnEnded { outcome, .. } = &entry.event {
             context
                 .console
-                .entry(&entry, || format!("turn {}", describe::outcome(outcome)))
+                .result(&entry, || format!("turn {}", describe::outcome(outcome)))
                 .await?;
         }
     }
@@ -69,9 +64,9 @@ pub(super) async fn stop(context: &mut Context, session: &SessionArg) -> Result<
     if let Some(unproven) = &unproven {
         context.console.warning(unproven.error().message()).await?;
     }
-    let line = Line::Stopped { session: session.id(), report: &report };
-    context.console.result(line, || describe::stop(&report)).await?;
-    let proven = report.stopped() && unproven.is_none_or(|unproven| unproven.doubt != Doubt::Stop);
+    context.console.result(Line::Stopped(&stopped), || describe::stop(&stopped.report)).await?;
+    let proven =
+        stopped.report.stopped() && unproven.is_none_or(|unproven| unproven.doubt != Doubt::Stop);
     Ok(if proven { Exit::Done } else { Exit::Unproven })
 }
 

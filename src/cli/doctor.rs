@@ -52,7 +52,7 @@ pub(super) async fn doctor(
     };
     context.console.result(Line::Store { ok: store.is_ok(), exists, problem }, words).await?;
 
-    let (file, config) = (super::config::file().await, context.config().await);
+    let (file, config) = (collab_plan::Config::user_file().await, context.config().await);
     let settings = config.as_ref().map(collab_plan::Config::settings).unwrap_or_default();
     let words = || match (&file, &config) {
         (_, Err(problem)) => format!("config       FAILED: {problem}"),

@@ -1,11 +1,12 @@
 //! The lines of `--json` that are not journal entries.
 
-use collab_core::{Error, ReviewId, SessionId, task};
+use collab_api::{Reply, Stopped};
+use collab_core::{Error, SessionId, task};
 use harness_session::{
-    Answered, Entry, Status,
+    Entry, Status,
     host::{Conversation, Diagnosis, Model},
 };
-use proc_group::{Scope, StopReport};
+use proc_group::Scope;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::Serialize;
 
@@ -16,20 +17,15 @@ use crate::plan::{Amended, Collected, NodeEvent, TaskStatus};
 pub(super) enum Line<'a> {
     /// What a session is doing.
     Status(&'a Status),
-    /// What came of an answer.
-    Answered {
-        session: SessionId,
-        review: ReviewId,
-        #[serde(flatten)]
-        answered: Answered,
-    },
-    /// The answer to a team's question is on record, and its agent gets it at its next chance.
-    Replied { session: SessionId, review: ReviewId },
     /// The proof that `stop` got.
-    Stopped {
-        session: SessionId,
-        #[serde(flatten)]
-        report: &'a StopReport,
+    Stopped(&'a Stopped),
+    /// `serve` listens on `address`. The `url` holds the `token`; the other two can only read.
+    Serving {
+        address: std::net::SocketAddr,
+        url: &'a str,
+        token: &'a str,
+        read_url: &'a str,
+        read_token: &'a str,
     },
     /// Something that waits for a person.
     Waiting(&'a collab_api::Waiting),
@@ -110,6 +106,7 @@ pub(super) enum Line<'a> {
 #[expect(dead_code, reason = "only its schema is used")]
 enum Output<'a> {
     Entry(Entry),
+    Reply(Reply),
     Line(Line<'a>),
 }
 

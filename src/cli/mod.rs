@@ -3,7 +3,6 @@
 mod answer;
 mod args;
 mod ask;
-mod config;
 mod console;
 mod control;
 mod ctrl_c;
@@ -18,6 +17,7 @@ mod logging;
 mod mcp;
 mod node;
 mod read;
+mod serve;
 mod show;
 mod start;
 mod stdin;
@@ -30,8 +30,9 @@ use std::{process::ExitCode, sync::Arc};
 
 use clap::{CommandFactory, Parser};
 use collab_api::Api;
-use collab_core::{Class, Code, Error, store::Store};
+use collab_core::{Class, Code, Error, SessionId, store::Store};
 use collab_mcp::TeamTools;
+use collab_plan::Config;
 use harness_session::{Ending, Worker};
 
 use self::{
@@ -50,7 +51,16 @@ impl Context {
     fn api(&self, store: Arc<dyn Store>) -> Result<Api, Error> {
         let mut coordinator = self.stores.this_program()?;
         coordinator.args(["--json", "task", "resume", "--"]);
-        Ok(Api::new(task::runner(self, store)?.into(), coordinator))
+        Ok(Api::new(task::runner(self, store)?.into(), coordinator).with_user_config())
+    }
+
+    async fn find(&self, session: &args::SessionArg) -> Result<(Api, SessionId), Error> {
+        let (store, id) = self.stores.find(session).await?;
+        Ok((self.api(store)?, id))
+    }
+
+    async fn config(&self) -> Result<Config, Error> {
+        Config::of_user(&crate::built_in_hosts()).await
     }
 }
 
@@ -148,7 +158,7 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Task(command) => task::dispatch(context, command).await,
         Command::Gc { dry_run } => task::collect_worktrees(context, dry_run).await,
         Command::Land(args) => land::land(context, args).await,
-
+        Command::Serve(args) => serve::serve(context, args).await,
         Command::Mcp { plan } => mcp::lead(context, &plan).await,
         Command::Relay { socket } => mcp::relay(&socket).await,
         Command::Node(args) => node::serve(context, args).await,

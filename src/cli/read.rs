@@ -24,24 +24,23 @@ pub(super) async fn print_status(context: &mut Context, status: &Status) -> Resu
 
 pub(super) async fn list(context: &mut Context, limit: usize) -> Result<Exit, Error> {
     let Some(store) = context.stores.for_reading().await? else { return Ok(Exit::Done) };
-    let catalog = Catalog::new(store);
-    let sessions = catalog.newest(limit.saturating_add(1)).await?;
-    let mut exit = Exit::Done;
-    for &session in sessions.iter().take(limit) {
-        match catalog.status(session).await {
-            Ok(status) => {
-                let row = || describe::row(&status);
-                context.console.result(Line::Status(&status), row).await?;
-            }
-            Err(error) if error.code() == Code::Removed => {}
-            Err(error) if error.code() == Code::StoreDamaged => {
-                context.console.error(&error).await?;
-                exit = Exit::Unproven;
-            }
-            Err(error) => return Err(error),
+    let (api, mut exit) = (context.api(store)?, Exit::Done);
+    let (mut from, mut left) = (None, limit);
+    loop {
+        let page = api.sessions(from, left.min(NAMES_PER_PAGE)).await?;
+        for status in &page.items {
+            context.console.result(Line::Status(status), || describe::row(status)).await?;
+        }
+        for problem in &page.problems {
+            context.console.error(problem).await?;
+            exit = Exit::Unproven;
+        }
+        (from, left) = (page.next, left.saturating_sub(NAMES_PER_PAGE));
+        if from.is_none() || left == 0 {
+            break;
         }
     }
-    if sessions.len() > limit {
+    if from.is_some() {
         context
             .console
             .note(&format!("these are the newest {limit}; --all lists the rest"))
@@ -67,7 +66,7 @@ pub(super) async fn log(
         if context.console.is_json() || !is_delta {
             let row =
                 || format!("{:>5}  {:.0}  {}", entry.seq, entry.at, describe::event(&entry.event));
-            context.console.entry(&entry, row).await?;
+            context.console.result(&entry, row).await?;
         }
     }
     Ok(Exit::Done)

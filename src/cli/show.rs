@@ -40,7 +40,7 @@ pub(super) async fn show(context: &mut Context, session: &SessionArg) -> Result<
             }
             _ => continue,
         };
-        context.console.entry(&entry, || words).await?;
+        context.console.result(&entry, || words).await?;
     }
     Ok(Exit::Done)
 }

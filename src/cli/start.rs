@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use collab_core::{Code, Error};
-use collab_plan::Options;
-use harness_session::{Catalog, Prepared, Prompt, Session, SessionBuilder, Turn};
+use collab_api::{NewSession, NewTurn};
+use collab_core::Error;
+use harness_session::{Catalog, Prepared, Session, Turn};
 
 use super::{
     Context, Exit,
@@ -12,34 +12,18 @@ use super::{
     follow, read,
     stdin::{self, Unread},
 };
-use crate::hosts;
 
 pub(super) async fn run(
     context: &mut Context,
     new: NewSessionArgs,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let NewSessionArgs { host, name, cwd, resume: adopt } = new;
-    let (config, hosts) = (context.config().await?, crate::built_in_hosts());
-    let unnamed = || {
-        Error::new(
-            Code::InvalidArgument,
-            "give --host, or set host under [defaults] in your configuration",
-        )
-    };
-    let host = host.as_deref().or(config.host()).ok_or_else(unnamed)?;
-    let options = config.options(args.options.shared()?, &hosts, host).await?;
-    let (prompt, unread) = prompt(&args, &options).await?;
-    let (host, settings) = (hosts.host(host, &options)?, options.settings(&hosts, host).await?);
-    let builder = Session::builder(host, context.stores.open().await?).settings(settings);
-    let mut builder = name.into_iter().fold(builder, SessionBuilder::name);
-    if let Some(cwd) = cwd {
-        builder = builder.cwd(cwd);
-    }
-    if let Some(native_id) = adopt {
-        builder = builder.adopt(native_id);
-    }
-    let prepared = builder.prepare_detached(context.stores.launcher()?, prompt).await?;
+    let NewSessionArgs { host, name, cwd, resume } = new;
+    let (config, (turn, unread)) = (context.config().await?, turn(&args).await?);
+    // What is refused here makes no store.
+    let new = NewSession { host, name, cwd, resume, turn };
+    let checked = new.checked(&config, &crate::built_in_hosts()).await?;
+    let prepared = context.api(context.stores.open().await?)?.start(checked).await?;
     see_through(context, prepared, unread, args.detach).await
 }
 
@@ -48,19 +32,9 @@ pub(super) async fn send(
     session: &SessionArg,
     args: TurnArgs,
 ) -> Result<Exit, Error> {
-    let options = context.config().await?.changes(args.options.shared()?).await?;
-    let (prompt, unread) = prompt(&args, &options).await?;
-    let (store, id) = context.stores.find(session).await?;
-    let profile = Catalog::new(Arc::clone(&store)).status(id).await?.profile;
-    let settings = options.settings(&crate::built_in_hosts(), &profile.host).await?;
-    let launcher = context.stores.launcher()?;
-    let prepared = if args.options.changes_profile() {
-        let builder = Session::builder(hosts::restore(profile, &args.options)?, store);
-        builder.resume(id).settings(settings).prepare_detached(launcher, prompt).await?
-    } else {
-        Session::attach(store, id, launcher).await?.prepare(prompt, settings).await?
-    };
-    see_through(context, prepared, unread, args.detach).await
+    let (turn, unread) = turn(&args).await?;
+    let (api, session) = context.find(session).await?;
+    see_through(context, api.send(session, turn).await?, unread, args.detach).await
 }
 
 pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<Exit, Error> {
@@ -73,10 +47,10 @@ pub(super) async fn fork(context: &mut Context, parent: &SessionArg) -> Result<E
     read::print_status(context, &fork.status().await?).await
 }
 
-async fn prompt(args: &TurnArgs, options: &Options) -> Result<(Prompt, Unread), Error> {
-    let (text, unread) = stdin::prompt_text(&args.prompt, args.stdin).await?;
-    let prompt = args.key.iter().fold(options.prompt(text), Prompt::key);
-    Ok((prompt.checked().await?, unread))
+async fn turn(args: &TurnArgs) -> Result<(NewTurn, Unread), Error> {
+    let options = args.options.shared()?;
+    let (prompt, unread) = stdin::prompt_text(&args.prompt, args.stdin).await?;
+    Ok((NewTurn { prompt, key: args.key.clone(), options }, unread))
 }
 
 async fn see_through(
@@ -107,6 +81,6 @@ async fn announce(context: &mut Context, mut turn: Turn) -> Result<Exit, Error> 
         .console
         .note(&format!("session {session} has the prompt; `collab wait {session}` follows it"))
         .await?;
-    context.console.entry(&started, || session.to_string()).await?;
+    context.console.result(&started, || session.to_string()).await?;
     Ok(Exit::Done)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use collab_core::{Code, Error};
-use harness_session::{Catalog, Doubt, Session};
+use harness_session::Doubt;
 use tokio::task::JoinSet;
 
 use super::{Context, Exit, describe, line::Line, task};
@@ -36,27 +36,26 @@ pub(super) async fn stop_all(context: &mut Context) -> Result<Exit, Error> {
         }
     }
 
-    let mut stops = JoinSet::new();
-    for id in Catalog::new(Arc::clone(&store)).unsettled().await? {
-        let attached = Session::attach(Arc::clone(&store), id, context.stores.launcher()?);
+    let (api, mut stops) = (context.api(Arc::clone(&store))?, JoinSet::new());
+    for id in api.catalog().unsettled().await? {
+        let api = api.clone();
         stops.spawn(async move {
-            let session = attached.await?;
-            let report = session.stop().await?;
-            match session.status().await?.unproven.filter(|it| it.doubt == Doubt::Stop) {
+            let stopped = api.stop(id).await?;
+            match api.catalog().status(id).await?.unproven.filter(|it| it.doubt == Doubt::Stop) {
                 Some(unproven) => Err(Error::caused(
                     Code::ReconciliationRequired,
                     format!("session {id}"),
                     unproven.error(),
                 )),
-                None => Ok((id, report)),
+                None => Ok(stopped),
             }
         });
     }
     for stopped in stops.join_all().await {
         match stopped {
-            Ok((session, report)) => {
-                let words = || format!("session {session}: {}", describe::stop(&report));
-                context.console.result(Line::Stopped { session, report: &report }, words).await?;
+            Ok(it) => {
+                let words = || format!("session {}: {}", it.session, describe::stop(&it.report));
+                context.console.result(Line::Stopped(&it), words).await?;
             }
             Err(error) => problems.push(error),
         }

@@ -38,3 +38,8 @@ fn the_table_of_error_codes_is_current() {
     }
     check("docs/errors.md", &page);
 }
+
+#[test]
+fn the_openapi_document_is_current() {
+    check("schemas/openapi.json", &format!("{:#}\n", harness_collab::server::openapi()));
+}

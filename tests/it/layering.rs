@@ -10,7 +10,7 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate of the workspace, and the others that it may depend on.
-const MAY_USE: [(&str, &[&str]); 13] = [
+const MAY_USE: [(&str, &[&str]); 14] = [
     ("proc-group", &[]),
     ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
@@ -21,6 +21,7 @@ const MAY_USE: [(&str, &[&str]); 13] = [
     ("collab-plan", &["proc-group", "collab-core", "harness-session", "collab-git"]),
     ("collab-api", &["proc-group", "collab-core", "harness-session", "collab-plan"]),
     ("collab-mcp", &["collab-core", "harness-session", "collab-plan", "collab-api"]),
+    ("collab-server", &["collab-core", "harness-session", "collab-plan", "collab-api"]),
     ("collab-testkit", &["proc-group", "collab-core", "harness-session"]),
     (
         "harness-collab",
@@ -35,6 +36,7 @@ const MAY_USE: [(&str, &[&str]); 13] = [
             "collab-plan",
             "collab-api",
             "collab-mcp",
+            "collab-server",
         ],
     ),
     ("xtask", &[]),

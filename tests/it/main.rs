@@ -18,5 +18,6 @@ mod overnight;
 mod plans;
 mod refusals;
 mod rights;
+mod serve;
 mod task_record;
 mod turns;

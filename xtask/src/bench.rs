@@ -8,8 +8,13 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step};
 
 pub(crate) fn run(arguments: &[&str]) -> Result {
+    // It is a section of that benchmark, whose rig it shares.
+    let arguments = if arguments == ["serve"] { &["sessions", "serve"] } else { arguments };
     let (name, for_the_bench) = arguments.split_first().unwrap_or((&"*", &[]));
     let hosts = pinned_hosts()?;
+    if matches!(arguments, [] | ["sessions"]) || arguments.contains(&"serve") {
+        crate::scripts::install_for_page()?;
+    }
     println!("{}", hardware());
     let mut command = cargo(&hosts, "bench --workspace --all-features --no-fail-fast --bench");
     step(command.args([name, "--"]).args(for_the_bench))

@@ -3,9 +3,9 @@
 use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step};
 
-pub(crate) fn run() -> Result {
+pub(crate) fn run(arguments: &[&str]) -> Result {
     let hosts = pinned_hosts()?;
     // In one build, so that the command and the example that runs it share their dependencies.
     step(&mut cargo(&hosts, "build --package harness-collab --bin collab --example demo"))?;
-    step(&mut cargo(&hosts, "run --quiet --package harness-collab --example demo"))
+    step(cargo(&hosts, "run --quiet --package harness-collab --example demo --").args(arguments))
 }

@@ -8,6 +8,7 @@ mod hosts;
 mod install;
 mod kills;
 mod package;
+mod scripts;
 mod simulate;
 mod test;
 mod workspace;
@@ -20,7 +21,7 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   test                     install the pinned hosts, then run every lint and test
-  demo                     show both real hosts at work, with no account
+  demo [--serve]           show both real hosts at work, with no account; --serve then opens the page
   simulate [sessions|plans|landing] [--schedules N] [--seed S]
                            crash simulated sessions and landings (1000000 each) and plans (100000), from seed 0
   bench [NAME [ARG...]]    run all benchmarks, or one
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
             Ok(())
         }
         ["test"] => test::run(),
-        ["demo"] => demo::run(),
+        ["demo", rest @ ..] if matches!(rest, [] | ["--serve"]) => demo::run(rest),
         ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
         ["kills", rest @ ..] => kills::run(rest),

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 
 const FACADE: &str = "harness-collab";
-const LIBRARIES: [&str; 11] = [
+const LIBRARIES: [&str; 12] = [
     "proc-group",
     "collab-core",
     "harness-session",
@@ -20,9 +20,10 @@ const LIBRARIES: [&str; 11] = [
     "collab-plan",
     "collab-api",
     "collab-mcp",
+    "collab-server",
     "collab-testkit",
 ];
-const FEATURES: [&str; 7] = ["", "claude", "codex", "sqlite", "postgres", "mcp", "cli"];
+const FEATURES: [&str; 8] = ["", "claude", "codex", "sqlite", "postgres", "mcp", "server", "cli"];
 
 pub(crate) fn run() -> Result {
     let hosts = pinned_hosts()?;

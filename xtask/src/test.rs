@@ -2,8 +2,8 @@
 
 use std::{env, thread};
 
-use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
+use crate::{Result, scripts};
 
 /// Every step selects the same packages and features, and none sets `RUSTFLAGS`, so that they share their builds.
 const EVERYTHING: &str = "--workspace --all-features";
@@ -11,9 +11,10 @@ const EVERYTHING: &str = "--workspace --all-features";
 pub(crate) fn run() -> Result {
     let hosts = target_dir()?.join("hosts");
     let cargo = |arguments: &str| cargo(&hosts, arguments);
-    // The hosts come over the network, while the lints keep the processor busy.
+    // The hosts and tools come over the network, while the lints keep the processor busy.
     let installed = thread::scope(|scope| -> Result<_> {
-        let installing = scope.spawn(|| pinned_hosts().map_err(|error| error.to_string()));
+        let install = || pinned_hosts().and_then(|_| scripts::install());
+        let installing = scope.spawn(move || install().map_err(|error| error.to_string()));
         step(&mut cargo("fmt --all --check"))?;
         step(&mut cargo(&format!("clippy {EVERYTHING} --all-targets -- -D warnings")))?;
         // As users build it: without the features that only dev-dependencies turn on. Rustdoc reuses this build.
@@ -22,6 +23,7 @@ pub(crate) fn run() -> Result {
         Ok(installing.join().map_err(|_| "the installation of the hosts panicked")?)
     });
     installed??;
+    scripts::lint()?;
     let mut test = cargo(&format!("test {EVERYTHING} --no-fail-fast"));
     // A test spends much of its time waiting for a host, so one for each core leaves them idle.
     if env::var_os("RUST_TEST_THREADS").is_none() {

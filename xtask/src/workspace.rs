@@ -1,6 +1,7 @@
 //! What every task needs: the workspace's folders, its hosts, and a way to run Cargo.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -48,10 +49,19 @@ pub(crate) fn cargo(hosts: &Path, arguments: &str) -> Command {
     command
 }
 
-/// Runs a command from [`cargo`], saying what it is and how long it took.
+/// A program in a folder of the workspace, with `arguments` split at spaces.
+pub(crate) fn tool(program: impl AsRef<OsStr>, arguments: &str, folder: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split(' '));
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder));
+    command
+}
+
+/// Runs a command, saying what it is and how long it took.
 pub(crate) fn step(command: &mut Command) -> Result {
     let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy()).collect();
-    let shown = format!("cargo {}", arguments.join(" "));
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default().display();
+    let shown = format!("{program} {}", arguments.join(" "));
     eprintln!("==> {shown}");
     let started = Instant::now();
     let status = command.status().map_err(|error| format!("cannot run `{shown}`: {error}"))?;

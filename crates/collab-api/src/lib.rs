@@ -1,63 +1,54 @@
 #![doc = include_str!("../README.md")]
 
+mod answer;
 mod inbox;
 mod lead;
+mod list;
+mod sessions;
+mod tasks;
 
-use std::time::Duration;
-
-use collab_core::{Code, Error, task::TaskId};
-use collab_plan::PlanRunner;
+pub use answer::{Answer, Reply, Verdict};
+use collab_core::Error;
+use collab_plan::{Config, PlanRunner};
 pub use inbox::{Inbox, Waiting};
 pub use lead::Lead;
+pub use list::Page;
 use proc_group::Command;
-use tokio::time::timeout;
-
-const POLL: Duration = Duration::from_millis(25);
+pub use sessions::{CheckedSession, NewSession, NewTurn, Stopped};
+pub use tasks::PlanSource;
 
 /// The operations on one store.
 #[derive(Debug, Clone)]
 pub struct Api {
     plans: PlanRunner,
     coordinator: Command,
+    has_user_config: bool,
 }
 
 impl Api {
     /// `coordinator` is a program that [resumes](PlanRunner::resume) the task whose id is added as
     /// its last argument.
     pub fn new(plans: PlanRunner, coordinator: Command) -> Self {
-        Self { plans, coordinator }
+        Self { plans, coordinator, has_user_config: false }
+    }
+
+    /// Applies the [user's configuration](Config::of_user) to new sessions and plans. Each call reads
+    /// it anew, so a rule that the user adds holds at once.
+    #[must_use]
+    pub fn with_user_config(self) -> Self {
+        Self { has_user_config: true, ..self }
+    }
+
+    /// The configuration that is in force now.
+    pub async fn config(&self) -> Result<Config, Error> {
+        match self.has_user_config {
+            true => Config::of_user(self.plans.hosts()).await,
+            false => Ok(Config::default()),
+        }
     }
 
     /// What reads and steers its tasks.
     pub fn plans(&self) -> &PlanRunner {
         &self.plans
-    }
-
-    /// Starts a coordinator that outlives this process, and returns once the task is taken over.
-    ///
-    /// It is refused with `lease_held` if the task has a coordinator.
-    pub async fn detach(&self, task: &TaskId) -> Result<(), Error> {
-        let mut watch = self.plans.watch(task).await?;
-        let before = watch.status().await?;
-        if let Some(pid) = before.coordinator_pid {
-            let message = format!("task {task} already has a coordinator (process {pid})");
-            return Err(Error::new(Code::LeaseHeld, message));
-        }
-        let coordinator = self.coordinator.clone().arg(task.as_str()).spawn_detached();
-        let coordinator = coordinator.map_err(|error| {
-            Error::caused(Code::WorkerFailed, "the coordinator did not start", error)
-        })?;
-        loop {
-            let exit = timeout(POLL, coordinator.exited()).await;
-            if watch.status().await?.owner_epoch > before.owner_epoch {
-                return Ok(());
-            }
-            if let Ok(exit) = exit {
-                let command =
-                    format!("collab task resume {}", collab_plan::shell_word(task.as_str()));
-                let message = format!("the coordinator ended with {exit}; `{command}` shows why");
-                return Err(Error::new(Code::WorkerFailed, message));
-            }
-        }
     }
 }

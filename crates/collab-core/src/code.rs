@@ -64,6 +64,7 @@ codes! {
     PromptTooLarge "prompt_too_large" Invalid "The prompt is over the size limit.";
     MissingDirectory "missing_directory" Invalid "A working directory does not exist.";
     NotAdmitted "not_admitted" Invalid "The embedder's admission hook refused.";
+    NotAllowed "not_allowed" Invalid "An HTTP request lacks the token, or comes from a foreign page.";
     Io "io" NeedsInput "The operating system refused something that the call needs.";
 
     // Sessions
@@ -148,8 +149,7 @@ codes! {
     WorkUnsaved "work_unsaved" NeedsInput "A worktree has the only copy of something that git cannot save.";
     LandingUnsettled "landing_unsettled" NeedsInput "A move of the target is unfinished; the next landing goes on with it.";
 
-
-// Stores
+    // Stores
     StoreConflict "store_conflict" Invalid "Another writer committed first.";
     KeyTaken "key_taken" Invalid "The store already holds this key.";
     Removed "removed" Invalid "The stream was removed.";

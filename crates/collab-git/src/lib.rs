@@ -19,7 +19,7 @@ mod worktree;
 pub use in_place::Snapshot;
 pub use landing::{Landing, LandingBuilder};
 pub use message::Message;
-pub use queue::{Change, Outcome};
+pub use queue::{Change, Outcome, check_output};
 pub use repository::Repository;
 pub use settings::Settings;
 pub use work::Work;

@@ -42,7 +42,8 @@ pub use options::{Options, Span};
 pub use reason::{Reason, ReasonCode};
 pub use runner::{PlanRunner, Run};
 pub use status::{
-    OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch, shell_word,
+    AttemptHistory, OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch,
+    shell_word,
 };
 pub use team::{Teammate, Tool};
 

@@ -11,6 +11,7 @@ use collab_core::{Code, Error};
 use harness_session::{Approvals, Budget, Notify, Price, Prompt, Rules, Settings};
 use jiff::SignedDuration;
 use proc_group::Scope;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -27,7 +28,7 @@ use crate::{
 const MAX_SCHEMA_BYTES: usize = 1024 * 1024;
 
 /// The options of a turn that mean the same on every host, and those of one host beside them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Options {
@@ -77,10 +78,13 @@ pub struct Options {
     pub trust_project: bool,
     // These come from tables, and are no keys of a subtask.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) rules_read: Option<Rules>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
     pub(crate) price: BTreeMap<String, Price>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) notify: Option<Notify>,
     /// The fields of the host's [own options](crate::HostFactory::Options) that were given.
     #[serde(flatten)]
@@ -191,8 +195,9 @@ pub async fn read_text(source: impl AsyncRead + Unpin, limit: usize) -> std::io:
 }
 
 /// A length of time as people write it: `500ms`, `30s`, `20m`, `1h 30m` or `0`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "String")]
+#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 impl FromStr for Span {

@@ -85,6 +85,16 @@ impl PlanRunner {
         Arc::clone(&self.store)
     }
 
+    /// Its hosts.
+    pub fn hosts(&self) -> &Hosts {
+        &self.hosts
+    }
+
+    /// What starts its workers.
+    pub fn launcher(&self) -> Arc<dyn Launcher> {
+        Arc::clone(&self.launcher)
+    }
+
     /// Like [`Plan::load`], but only the subtasks that are still to start or to be checked in this
     /// store need their folders and files.
     pub async fn load(&self, path: impl AsRef<Path>) -> Result<Plan, Error> {
@@ -95,6 +105,17 @@ impl PlanRunner {
     pub async fn load_as(&self, path: impl AsRef<Path>, id: Option<TaskId>) -> Result<Plan, Error> {
         let draft = Draft::load(path.as_ref(), &self.hosts, &self.config).await?.with_id(id);
         self.accept_draft(draft, false).await
+    }
+
+    /// Like [`load_as`](Self::load_as), for a plan's text as if it were a file in `folder`.
+    pub async fn parse(
+        &self,
+        text: &str,
+        folder: &Path,
+        id: Option<TaskId>,
+    ) -> Result<Plan, Error> {
+        let draft = Draft::parse(text, folder, "", &self.hosts, &self.config).await?;
+        self.accept_draft(draft.with_id(id), false).await
     }
 
     /// Like [`load`](Self::load), for an [outside lead](Self::outside_lead). It needs no subtask.

@@ -96,7 +96,7 @@ async fn settings(
     options.take_tables(&state.tables).await?;
     // Only the coordinator knows whether a failure is final.
     options.notify.iter_mut().for_each(|notify| notify.on.retain(|it| *it != Occasion::Failed));
-    let settings = options.settings(&plans.hosts, &job.terms.host).await?;
+    let settings = options.settings(&plans.hosts, &job.terms.host).await?.task(state.task.clone());
     Ok(if state.tables.has_budget() {
         settings.shared_budget(state.task.as_str())
     } else {

@@ -133,7 +133,7 @@ impl Catalog {
         if HeldLease::holder(store, &journal::stream(session)).await?.is_some() {
             return Err(in_use());
         }
-        let journal::Loaded { state, writer } = journal::load(store, session).await?;
+        let journal::Loaded { state, writer, .. } = journal::load(store, session).await?;
         if !state.is_at_rest() {
             let message = format!(
                 "session {session} has processes or a turn unaccounted for; stop or resolve it first"

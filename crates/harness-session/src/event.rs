@@ -384,7 +384,7 @@ impl Event {
     }
 
     /// The length of the one text in it that may be very long.
-    pub(crate) fn text_len(&self) -> usize {
+    pub fn text_len(&self) -> usize {
         match self {
             Self::TextDelta { text, .. }
             | Self::ReasoningDelta { text, .. }

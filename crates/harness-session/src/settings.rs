@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use collab_core::{Code, Error};
+use collab_core::{Code, Error, task::TaskId};
 use proc_group::Scope;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -47,6 +47,9 @@ pub struct Settings {
     prices: BTreeMap<String, Price>,
     #[serde(skip_serializing_if = "Option::is_none")]
     notify: Option<Notify>,
+    /// The task that it works for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<TaskId>,
 }
 
 /// The part of the [`Settings`] that an adapter hands to its host. Paths are real and absolute.
@@ -266,6 +269,12 @@ impl Settings {
         self
     }
 
+    /// Notes the task that the session works for, so that lists can group it.
+    pub fn task(mut self, task: TaskId) -> Self {
+        self.task = Some(task);
+        self
+    }
+
     /// Says what a model costs, for a host that does not.
     pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
         self.prices.insert(model.into(), price);
@@ -436,6 +445,7 @@ impl Settings {
             review_limit_ms: changes.review_limit_ms.or(self.review_limit_ms),
             budget: changes.budget.map(|budget| budget.over(self.get_budget())).or(self.budget),
             shared_budget: changes.shared_budget.as_ref().or(self.shared_budget.as_ref()).cloned(),
+            task: changes.task.as_ref().or(self.task.as_ref()).cloned(),
             prices: self.prices.clone().into_iter().chain(changes.prices.clone()).collect(),
             notify: changes.notify.as_ref().or(self.notify.as_ref()).cloned(),
         }

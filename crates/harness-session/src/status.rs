@@ -3,12 +3,13 @@
 use std::{fmt, path::PathBuf};
 
 use collab_core::{Error, SessionId, TurnId, store::Store};
+use jiff::Timestamp;
 use proc_group::{MachineId, StopReport};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ending, HeldLease, Review, Settings, Spent, Unproven, death_note, host::Profile, journal,
+    Ending, HeldLease, Review, Settings, Spent, Unproven, Usage, death_note, host::Profile, journal,
 };
 
 /// What a session is doing.
@@ -66,6 +67,8 @@ pub struct Status {
     pub name: Option<String>,
     /// Its last prompt and what came of it.
     pub last: Option<Gist>,
+    /// What its ended turns have used, apart from those that a store of format 1 held.
+    pub usage: Usage,
     /// What it has spent while it had a budget.
     pub spent: Spent,
     /// The limit of its own budget that ended its last turn, in words.
@@ -85,6 +88,9 @@ pub struct Status {
     pub settings: Settings,
     /// The journal's position. Events after it are newer than this status.
     pub last_seq: u64,
+    /// When its journal last grew.
+    #[schemars(with = "String")]
+    pub updated: Timestamp,
 }
 
 impl Status {
@@ -92,7 +98,7 @@ impl Status {
         // A holder that comes or goes while the journal is read must not look like one that died.
         let lease = journal::stream(session);
         let before = HeldLease::holder(store, &lease).await?;
-        let state = journal::load(store, session).await?.state;
+        let journal::Loaded { state, updated, .. } = journal::load(store, session).await?;
         let holder = match before {
             None if !state.is_at_rest() => HeldLease::holder(store, &lease).await?,
             before => before,
@@ -120,6 +126,7 @@ impl Status {
             failure: noted.or(state.failure),
             name: state.name,
             last: state.gist,
+            usage: state.usage,
             spent: state.spent,
             budget_spent,
             notify_failure: state.notify_failure,
@@ -129,6 +136,7 @@ impl Status {
             profile: state.profile,
             settings: state.settings,
             last_seq: state.seq,
+            updated,
         })
     }
 }

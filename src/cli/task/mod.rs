@@ -245,21 +245,17 @@ async fn rule(context: &mut Context, which: SubtaskArgs, ruling: Ruling) -> Resu
 
 async fn list(context: &mut Context, limit: usize) -> Result<Exit, Error> {
     let Some(store) = context.stores.for_reading().await? else { return Ok(Exit::Done) };
-    let (plans, mut exit) = (runner(context, store)?, Exit::Done);
-    for task in plans.tasks(limit).await? {
-        match plans.status(&task).await {
-            Ok(status) => {
-                context.console.result(Line::Task(&status), || describe::summary(&status)).await?
-            }
-            Err(error) if error.code() == Code::Removed => {}
-            // It is the task of another program.
-            Err(error) if error.code() == Code::Unsupported => {
-                context.console.warning(error.message()).await?
-            }
-            Err(error) => {
-                context.console.error(&error).await?;
-                exit = Exit::from(&error);
-            }
+    let (page, mut exit) = (context.api(store)?.tasks(None, limit).await?, Exit::Done);
+    for status in &page.items {
+        context.console.result(Line::Task(status), || describe::summary(status)).await?;
+    }
+    for problem in &page.problems {
+        // It is the task of another program.
+        if problem.code() == Code::Unsupported {
+            context.console.warning(problem.message()).await?;
+        } else {
+            context.console.error(problem).await?;
+            exit = Exit::from(problem);
         }
     }
     Ok(exit)

@@ -135,8 +135,8 @@ impl Lander {
                     merged = true;
                     self.merge(changes, *whole).await
                 }
-                Step::Check { base, commit } => tokio::select! {
-                    checked = self.check(base, commit) => checked?,
+                Step::Check { base, commit, batch } => tokio::select! {
+                    checked = self.check(base, commit, batch) => checked?,
                     // A cancel has made it pointless.
                     overtaken = self.queue.until(|it| it.due(turn).as_ref() != Some(&step)) => {
                         overtaken?;

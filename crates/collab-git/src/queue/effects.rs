@@ -7,6 +7,7 @@ use collab_core::{Code, Error};
 use super::{
     Change, Lander, Outcome, Shape,
     machine::{Failure, Input, Key},
+    passes,
 };
 use crate::{Result, call::Call, files, repository::Point};
 
@@ -136,7 +137,7 @@ impl Lander {
         files::sync(&self.repository.common_dir().join("objects"), loose).await
     }
 
-    pub(super) async fn check(&self, base: &str, commit: &str) -> Result<Input> {
+    pub(super) async fn check(&self, base: &str, commit: &str, batch: &[String]) -> Result<Input> {
         let mut checkout = self.pool.for_check().await?;
         let checked = async {
             checkout.reset(commit).await?;
@@ -145,7 +146,11 @@ impl Lander {
             Result::Ok(tokio::try_join!(check, self.sync(base, commit))?.0)
         };
         let failure = match checked.await {
-            Ok(failed) => failed.map(Failure::Red),
+            Ok(Ok(output)) => {
+                passes::keep(&*self.queue.0.store, batch, output).await?;
+                None
+            }
+            Ok(Err(output)) => Some(Failure::Red(output)),
             // The change may well be what broke it.
             Err(error) if error.code() == Code::SetupFailed => {
                 Some(Failure::Red(error.to_string()))

@@ -87,9 +87,11 @@ pub(crate) enum Step {
         changes: Vec<(Key, Change)>,
         whole: bool,
     },
+    /// Checks `commit`, which would land this `batch`.
     Check {
         base: String,
         commit: String,
+        batch: Vec<String>,
     },
     /// Moves the target along `commits`. If `withdrawn`, it only finds out whether that was done.
     Move {
@@ -225,7 +227,13 @@ impl State {
             return merge(turn.batch, false);
         };
         let check = |point: &Point| {
-            Some(Step::Check { base: round.base.commit.clone(), commit: point.commit.clone() })
+            let length =
+                round.links.iter().position(|it| it.point == *point).map_or(0, |at| at + 1);
+            Some(Step::Check {
+                base: round.base.commit.clone(),
+                commit: point.commit.clone(),
+                batch: round.links[..length].iter().map(|it| it.point.commit.clone()).collect(),
+            })
         };
         let last = &round.links.last()?.point;
         match round.failure(last).and(round.first_failing()) {

@@ -3,6 +3,7 @@
 mod driver;
 mod effects;
 mod machine;
+mod passes;
 #[cfg(test)]
 mod simulation;
 
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::machine::{Event, State};
+pub use self::passes::check_output;
 pub(crate) use self::{
     driver::Lander,
     machine::{Input, Key, Moved},

@@ -266,28 +266,26 @@ impl Checkout {
     pub(crate) async fn set_up(&mut self, settings: &Settings) -> Result {
         let Some(setup) = &settings.setup else { return Ok(()) };
         self.status = None;
-        match self.run("The setup", setup, settings.limit()).await? {
-            Some(failure) => Err(Error::new(Code::SetupFailed, failure)),
-            None => Ok(()),
-        }
+        let ran = self.run("The setup", setup, settings.limit()).await?;
+        ran.map(drop).map_err(|failure| Error::new(Code::SetupFailed, failure))
     }
 
-    /// Runs a shell command as an owned tree. If it fails, says how.
+    /// Runs a shell command as an owned tree, and says how it passed or failed.
     pub(crate) async fn run(
         &self,
         what: &str,
         script: &str,
         limit: Duration,
-    ) -> Result<Option<String>> {
+    ) -> Result<std::result::Result<String, String>> {
         let call = Call::shell(self.repository.environment(), &self.path, script).limit(limit);
         let ended = call.guarded(&self.guard).await?;
-        Ok((!ended.is_success()).then(|| {
-            let how = format!("{what} `{script:.COMMAND_CHARS$}` {}", ended.how(limit));
-            match ended.output.trim_end() {
-                "" => format!("{how}, and printed nothing."),
-                output => format!("{how}. The end of its output:\n{output}"),
-            }
-        }))
+        let how = if ended.is_success() { "passed".to_owned() } else { ended.how(limit) };
+        let how = format!("{what} `{script:.COMMAND_CHARS$}` {how}");
+        let words = match ended.output.trim_end() {
+            "" => format!("{how}, and printed nothing."),
+            output => format!("{how}. The end of its output:\n{output}"),
+        };
+        Ok(if ended.is_success() { Ok(words) } else { Err(words) })
     }
 
     /// What differs from the commit, ignored files too, with a folder for all that is ignored in it.

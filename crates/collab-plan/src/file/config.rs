@@ -1,8 +1,13 @@
 //! The user's configuration, and files of rules.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
 use collab_core::{Code, Error, task::real_path};
+use directories::ProjectDirs;
 use harness_session::Rules;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -40,6 +45,24 @@ pub struct Setting {
 }
 
 impl Config {
+    /// The user's file: the one that `COLLAB_CONFIG` names, or else the usual one if it exists.
+    pub async fn user_file() -> Option<PathBuf> {
+        if let Some(named) = env::var_os("COLLAB_CONFIG").filter(|named| !named.is_empty()) {
+            return Some(named.into());
+        }
+        let usual = ProjectDirs::from("", "", "collab")?.config_dir().join("config.toml");
+        let found = tokio::fs::symlink_metadata(&usual).await;
+        (!found.is_err_and(|error| error.kind() == ErrorKind::NotFound)).then_some(usual)
+    }
+
+    /// Reads the [user's file](Self::user_file), if there is one.
+    pub async fn of_user(hosts: &Hosts) -> Result<Self, Error> {
+        match Self::user_file().await {
+            Some(file) => Self::load(file, hosts).await,
+            None => Ok(Self::default()),
+        }
+    }
+
     /// Reads a file with `[defaults]`, `[rules]`, `[budget]`, `[price]` and `[notify]`. A bad one is
     /// refused with its line. A relative path in it starts at its folder.
     pub async fn load(path: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {

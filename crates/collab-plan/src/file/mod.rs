@@ -161,7 +161,7 @@ impl Draft {
     }
 
     /// Each error starts with `source`.
-    async fn parse(
+    pub(crate) async fn parse(
         text: &str,
         folder: &Path,
         source: &str,

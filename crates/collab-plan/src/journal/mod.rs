@@ -11,6 +11,7 @@ use collab_core::{
     task::{self, Body, Ledger, Party, Task, TaskId, back_off},
 };
 use harness_session::host::TreeRecord;
+use jiff::Timestamp;
 
 #[cfg(test)]
 pub(crate) use self::{decode::decode, encode::encode};
@@ -41,6 +42,15 @@ pub(crate) struct Transaction<'a> {
 
 impl Journal {
     pub(crate) async fn open(store: &Arc<dyn Store>, id: &TaskId) -> Result<Self, Error> {
+        Self::replay(store, id, |_, _, _| ()).await
+    }
+
+    /// Opens a task, and shows each event with its time and the state before it.
+    pub(crate) async fn replay(
+        store: &Arc<dyn Store>,
+        id: &TaskId,
+        seen: impl FnMut(&State, &Event, Timestamp),
+    ) -> Result<Self, Error> {
         let ledger = Ledger::new(Arc::clone(store), id.clone());
         let plan = ledger.task().plan_typed().await.map_err(|error| match error.code() {
             Code::Removed => Error::new(
@@ -49,7 +59,8 @@ impl Journal {
             ),
             _ => error,
         })?;
-        Self::with_plan(store, id, plan).await
+        let mut journal = Self::unread(store, id, plan)?;
+        journal.read(seen, |_| ()).await.map(|()| journal)
     }
 
     /// Opens a task that is known to have been made with this plan.
@@ -58,17 +69,20 @@ impl Journal {
         id: &TaskId,
         plan: Definition,
     ) -> Result<Self, Error> {
+        let mut journal = Self::unread(store, id, plan)?;
+        journal.catch_up(|_| ()).await.map(|()| journal)
+    }
+
+    fn unread(store: &Arc<dyn Store>, id: &TaskId, plan: Definition) -> Result<Self, Error> {
         let ledger = Ledger::new(Arc::clone(store), id.clone());
         let state = State::new(id.clone(), plan)
             .map_err(|problem| Error::new(Code::InvalidPlan, problem))?;
-        let mut journal = Self {
+        Ok(Self {
             ledger,
             state,
             party: Party::operator("operator"),
             landing: SharedLanding::default(),
-        };
-        journal.catch_up(|_| ()).await?;
-        Ok(journal)
+        })
     }
 
     pub(crate) fn task(&self) -> &Task {
@@ -76,7 +90,15 @@ impl Journal {
     }
 
     /// Applies each new entry, once. It is not cancel-safe.
-    pub(crate) async fn catch_up(&mut self, mut touched: impl FnMut(Place)) -> Result<(), Error> {
+    pub(crate) async fn catch_up(&mut self, touched: impl FnMut(Place)) -> Result<(), Error> {
+        self.read(|_, _, _| (), touched).await
+    }
+
+    async fn read(
+        &mut self,
+        mut seen: impl FnMut(&State, &Event, Timestamp),
+        mut touched: impl FnMut(Place),
+    ) -> Result<(), Error> {
         loop {
             let (entries, at_end) = self.ledger.next_page().await?;
             for entry in entries.iter().filter(|entry| entry.verdict == task::Verdict::Applied) {
@@ -91,6 +113,7 @@ impl Journal {
                     Error::caused(Code::Unsupported, what, error)
                 })?;
                 for event in events {
+                    seen(&self.state, &event, entry.envelope.time());
                     self.state.apply(event, entry.envelope.time(), &mut touched).map_err(
                         |problem| StoreError::damaged(task.stream(), entry.position, problem),
                     )?;

@@ -1,6 +1,7 @@
 //! A plan's task at one instant.
 
 mod family;
+mod history;
 mod read;
 
 use std::fmt;
@@ -9,14 +10,14 @@ use collab_core::{
     ReviewId, SessionId,
     task::{RunState, SubtaskId, TaskId},
 };
-use harness_session::{Denial, Review, Usage};
+use harness_session::{Balance, Denial, Review, Usage};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::read::Watch;
 pub(crate) use self::read::{Texts, has_ended, read, rows, summarise};
+pub use self::{history::AttemptHistory, read::Watch};
 use crate::{Reason, ReasonCode, Ruling, machine::State};
 
 /// A task as its record and its sessions describe it.
@@ -39,6 +40,9 @@ pub struct TaskStatus {
     pub notify_failure: Option<String>,
     /// What the task as a whole waits for, such as a coordinator or a larger budget.
     pub reason: Option<Reason>,
+    /// Its budget, and how much of that is spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Balance>,
     /// What all its attempts have used.
     pub usage: Usage,
     /// When its first attempt was opened.
@@ -59,6 +63,12 @@ pub struct TaskStatus {
 pub struct SubtaskStatus {
     /// The subtask.
     pub id: SubtaskId,
+    /// Its title in the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The subtasks that it comes after.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<SubtaskId>,
     /// Where it stands.
     pub state: SubtaskState,
     /// Whether its agent is done and its check runs.

@@ -6,7 +6,7 @@ use collab_core::{
     Code, Error,
     task::{Outcome, TaskId},
 };
-use harness_session::{Catalog, Phase as SessionPhase, Usage};
+use harness_session::{Catalog, Phase as SessionPhase, SharedBudget, Usage};
 use jiff::Timestamp;
 
 use super::{OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, family, shell_word};
@@ -139,6 +139,10 @@ pub(crate) async fn summarise(
         reason: is_out_of_budget
             .then(out_of_budget)
             .or((!has_ended && !has_coordinator).then(unattended)),
+        budget: match state.tables.has_budget() {
+            true => Some(SharedBudget::new(plans.store(), state.task.as_str()).balance().await?),
+            false => None,
+        },
         usage,
         started: rows.iter().filter_map(|row| row.started).min(),
         ended: rows.iter().filter_map(|row| row.ended).max().filter(|_| has_ended),
@@ -396,6 +400,8 @@ fn outline(subtask: &Subtask) -> SubtaskStatus {
     };
     SubtaskStatus {
         id: subtask.step.id.clone(),
+        title: subtask.step.job.terms.title.clone(),
+        after: subtask.step.job.terms.after.clone(),
         state,
         checking: attempt.is_some_and(|attempt| attempt.phase == Phase::Checking),
         check: subtask.step.job.terms.check.clone(),

@@ -1,6 +1,6 @@
 //! Reading a session's events from any position.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use collab_core::{
     Error, SessionId,
@@ -49,6 +49,16 @@ impl Events {
                 return self.next().await;
             }
             self.reader.wait(WATCH_INTERVAL).await?;
+        }
+    }
+
+    /// The next event, however long that takes, as a later prompt may bring one. Cancel-safe.
+    pub async fn wait(&mut self) -> Result<Entry, Error> {
+        loop {
+            if let Some(entry) = self.already_seen().await? {
+                return Ok(entry);
+            }
+            self.reader.wait(Duration::from_secs(60)).await?;
         }
     }
 

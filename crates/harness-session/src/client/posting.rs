@@ -150,7 +150,7 @@ impl Session {
         let name = journal::stream(self.id());
         let held_lease =
             HeldLease::acquire(self.shared_store(), &name, HeldLease::DEFAULT_TIME).await?;
-        let Loaded { state, mut writer } = journal::load(self.store(), self.id()).await?;
+        let Loaded { state, mut writer, .. } = journal::load(self.store(), self.id()).await?;
         let mut commit = Commit::new();
         let waiting = inbox::waiting(self.store(), &state).await?;
         if let Some(&(position, _)) = waiting.iter().find(|(_, request)| request.id == command) {

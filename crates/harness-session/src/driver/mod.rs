@@ -92,7 +92,7 @@ impl Driver {
         let store = &context.store;
         let held_lease =
             HeldLease::acquire(store, &journal::stream(session), context.lease_time).await?;
-        let Loaded { state, writer } = journal::load(&**store, session).await?;
+        let Loaded { state, writer, .. } = journal::load(&**store, session).await?;
         refusal::check_machine(&state)?;
         let (is_worker, failure) = (mailbox.is_none(), death_note::read(session));
         let intake = Intake::open(store, &state, mailbox).await?;

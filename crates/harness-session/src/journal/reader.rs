@@ -69,6 +69,8 @@ impl Reader {
 pub(crate) struct Loaded {
     pub state: State,
     pub writer: Writer,
+    /// The time of the last record.
+    pub updated: Timestamp,
 }
 
 /// Folds the journal from its latest checkpoint.
@@ -86,10 +88,11 @@ pub(crate) async fn verify(store: &dyn Store, session: SessionId) -> Result<Stat
 
 async fn fold(store: &dyn Store, session: SessionId, mut cursor: Cursor) -> Result<Loaded, Error> {
     let mut state: Option<State> = None;
-    let mut writer = Writer::new(session);
+    let (mut writer, mut updated) = (Writer::new(session), Timestamp::UNIX_EPOCH);
     while !cursor.is_at_end() {
         for stored in cursor.next_page(store).await.map_err(|e| named(session, e))? {
-            let (record, _) = Record::decode(session, &stored)?;
+            let (record, at) = Record::decode(session, &stored)?;
+            updated = at;
             let applied = match &mut state {
                 Some(state) => state.apply(&record),
                 None => State::first(session, stored.position(), record)
@@ -101,7 +104,7 @@ async fn fold(store: &dyn Store, session: SessionId, mut cursor: Cursor) -> Resu
             writer.passed(&stored);
         }
     }
-    Ok(Loaded { state: state.ok_or_else(|| unknown(session))?, writer })
+    Ok(Loaded { state: state.ok_or_else(|| unknown(session))?, writer, updated })
 }
 
 pub(crate) fn unknown(session: SessionId) -> Error {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::Record;
 use crate::{
     Decision, Denial, Doubt, Event, Gist, InterruptReason, Notification, Origin, Prompt, Review,
-    Settings, Spent, Unproven,
+    Settings, Spent, Unproven, Usage,
     command::Mark,
     host::{Profile, Start, TreeRecord},
 };
@@ -67,6 +67,9 @@ pub(crate) struct State {
     pub gist: Option<Gist>,
     #[serde(default)]
     pub spent: Spent,
+    /// What its turns have used since it has had a gist. Format 1 kept neither.
+    #[serde(default)]
+    pub usage: Usage,
     /// The notifications whose command has yet to succeed, oldest first.
     #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
     pub unsent: VecDeque<Notification>,
@@ -171,6 +174,7 @@ impl State {
                 name,
                 gist: None,
                 spent: Spent::default(),
+                usage: Usage::default(),
                 unsent: VecDeque::new(),
                 notify_failure: None,
                 inbox: Handled::default(),
@@ -312,6 +316,7 @@ impl State {
                 self.saved |= outcome.is_completed();
                 if let Some(gist) = &mut self.gist {
                     gist.outcome = Some(outcome.ending);
+                    self.usage += outcome.usage;
                 }
             }
             Event::SteerSent { turn, steer, .. } => {
