@@ -31,6 +31,8 @@ pub use harness_session::{
     Status, Steer, SteerFate, Subject, ToolCall, ToolResult, Tools, Turn, Unproven, Usage, Worker,
     WorkerProgram, host, relay,
 };
+#[cfg(feature = "acp")]
+pub use host_acp::{Acp, AcpPermissions};
 #[cfg(feature = "claude")]
 pub use host_claude::{self as claude, Claude, PermissionMode};
 #[cfg(feature = "codex")]

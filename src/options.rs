@@ -10,7 +10,7 @@ use harness_session::Approvals;
 use proc_group::Scope;
 use serde::{Serialize, de::DeserializeOwned};
 
-#[cfg(any(feature = "claude", feature = "codex"))]
+#[cfg(any(feature = "claude", feature = "codex", feature = "acp"))]
 use crate::hosts;
 
 #[derive(Debug, Clone, Default, Serialize, Args)]
@@ -92,6 +92,10 @@ pub(crate) struct RunOptions {
     #[serde(skip)]
     #[cfg(feature = "codex")]
     pub codex: hosts::codex::CodexOptions,
+    #[command(flatten)]
+    #[serde(skip)]
+    #[cfg(feature = "acp")]
+    pub acp: hosts::acp::AcpOptions,
 }
 
 impl RunOptions {
@@ -104,6 +108,8 @@ impl RunOptions {
         let options = options.and_then(|options| options.with_own(&self.claude));
         #[cfg(feature = "codex")]
         let options = options.and_then(|options| options.with_own(&self.codex));
+        #[cfg(feature = "acp")]
+        let options = options.and_then(|options| options.with_own(&self.acp));
         options.map_err(unusable)
     }
 }

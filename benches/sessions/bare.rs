@@ -16,13 +16,33 @@ pub(crate) struct Bare {
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     line: Vec<u8>,
-    /// Codex's thread. Claude Code needs none.
-    thread: Option<Value>,
+    protocol: Protocol,
+}
+
+/// With the id of the conversation.
+enum Protocol {
+    Claude,
+    Codex(Value),
+    Acp(Value),
 }
 
 impl Bare {
     pub(crate) fn start(host: &str) -> Result<Self> {
-        if host == "claude" { Self::claude() } else { Self::codex() }
+        match crate::acp::AGENTS.iter().find(|(name, _)| *name == host) {
+            Some((name, argument)) => Self::acp(Command::new(name).arg(argument)),
+            None if host == "claude" => Self::claude(),
+            None => Self::codex(),
+        }
+    }
+
+    fn acp(command: &mut Command) -> Result<Self> {
+        let mut bare = Self::spawn(command)?;
+        // From here on, each line names its version of JSON-RPC.
+        bare.protocol = Protocol::Acp(Value::Null);
+        bare.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}))?;
+        let place = json!({"cwd": std::env::current_dir()?, "mcpServers": []});
+        bare.protocol = Protocol::Acp(bare.call("session/new", place)?["sessionId"].take());
+        Ok(bare)
     }
 
     fn claude() -> Result<Self> {
@@ -49,7 +69,8 @@ impl Bare {
             "approvalPolicy": "untrusted",
             "config": {"features.goals": false, "agents.enabled": false},
         });
-        bare.thread = Some(bare.call("thread/start", settings)?["thread"]["id"].take());
+        bare.protocol =
+            Protocol::Codex(bare.call("thread/start", settings)?["thread"]["id"].take());
         Ok(bare)
     }
 
@@ -58,14 +79,21 @@ impl Bare {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, output) = host.stdin.take().zip(host.stdout.take()).ok_or("no pipes")?;
         let output = BufReader::with_capacity(64 * 1024, output);
-        Ok(Self { host, input, output, line: Vec::new(), thread: None })
+        Ok(Self { host, input, output, line: Vec::new(), protocol: Protocol::Claude })
     }
 
     /// Runs a turn, and gives the bytes of text in its deltas.
     pub(crate) fn turn(&mut self, prompt: &str) -> Result<usize> {
-        self.write(match &self.thread {
-            None => json!({"type": "user", "message": {"role": "user", "content": prompt}}),
-            Some(thread) => {
+        self.write(match &self.protocol {
+            Protocol::Acp(session) => {
+                let params =
+                    json!({"sessionId": session, "prompt": [{"type": "text", "text": prompt}]});
+                json!({"id": 1, "method": "session/prompt", "params": params})
+            }
+            Protocol::Claude => {
+                json!({"type": "user", "message": {"role": "user", "content": prompt}})
+            }
+            Protocol::Codex(thread) => {
                 let params =
                     json!({"threadId": thread, "input": [{"type": "text", "text": prompt}]});
                 json!({"id": 1, "method": "turn/start", "params": params})
@@ -74,9 +102,14 @@ impl Bare {
         let mut bytes = 0;
         loop {
             let line = self.read()?;
-            let (delta, ends) = match self.thread {
-                None => (&line["event"]["delta"]["text"], line["type"] == "result"),
-                Some(_) => (&line["params"]["delta"], line["method"] == "turn/completed"),
+            let (delta, ends) = match self.protocol {
+                Protocol::Acp(_) => {
+                    (&line["params"]["update"]["content"]["text"], line["result"].is_object())
+                }
+                Protocol::Claude => (&line["event"]["delta"]["text"], line["type"] == "result"),
+                Protocol::Codex(_) => {
+                    (&line["params"]["delta"], line["method"] == "turn/completed")
+                }
             };
             bytes += delta.as_str().map_or(0, str::len);
             if ends {
@@ -103,7 +136,10 @@ impl Bare {
         }
     }
 
-    fn write(&mut self, line: Value) -> Result {
+    fn write(&mut self, mut line: Value) -> Result {
+        if let Protocol::Acp(_) = self.protocol {
+            line["jsonrpc"] = "2.0".into();
+        }
         Ok(self.input.write_all(format!("{line}\n").as_bytes())?)
     }
 

@@ -4,6 +4,7 @@
 //! The hosts are the real ones in the testkit's seal. The model runs in this process, so every client
 //! whose CPU or memory counts runs in another: this program again, in one of the [`roles`].
 
+mod acp;
 mod bare;
 mod client;
 mod meter;
@@ -24,7 +25,7 @@ use sdks::Sdks;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Section = (&'static str, fn(Option<&Sdks>) -> Result);
 
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 12] = [
     ("cold", turns::cold),
     ("warm", turns::warm),
     ("deltas", turns::deltas),
@@ -35,6 +36,7 @@ const SECTIONS: [Section; 11] = [
     ("crowd", |_| scale::crowd()),
     ("journal", |_| scale::long_journal()),
     ("ls", |_| scale::many_sessions()),
+    ("acp", |_| acp::run()),
     ("serve", |_| serve::run()),
 ];
 

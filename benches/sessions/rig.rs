@@ -17,7 +17,7 @@ pub(crate) const HOSTS: [&str; 2] = ["claude", "codex"];
 pub(crate) struct Rig {
     pub sealed: Sealed,
     /// Not in the seal, since a sync costs nothing where the temporary folder is in memory.
-    stores: TempDir,
+    pub stores: TempDir,
 }
 
 impl Rig {

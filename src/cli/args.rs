@@ -2,14 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use collab_core::SessionId;
 use proc_group::Scope;
 
-use crate::{
-    hosts,
-    options::{RunOptions, Span, parse_word},
-};
+use crate::options::{RunOptions, Span, parse_word};
 
 /// Put coding agents to work unattended, with a journal that survives any crash.
 #[derive(Debug, Parser)]
@@ -178,7 +175,7 @@ pub(super) enum Command {
     /// Check the hosts, their versions and sign-in, the store, and containment
     Doctor {
         /// Check this host alone
-        #[arg(long, value_parser = host_names(), ignore_case = true)]
+        #[arg(long)]
         host: Option<String>,
         /// Its program, instead of the one on PATH
         #[arg(long, value_name = "PATH", requires = "host")]
@@ -201,8 +198,8 @@ pub(super) enum Command {
 
 #[derive(Debug, Args)]
 pub(super) struct NewSessionArgs {
-    /// The agent [default: the one in your configuration]
-    #[arg(long, value_parser = host_names(), ignore_case = true)]
+    /// The agent: claude, codex, opencode, gemini, qwen, or one that your configuration names
+    #[arg(long)]
     pub host: Option<String>,
     /// A name by which other commands can find the session
     #[arg(long)]
@@ -271,7 +268,7 @@ pub(super) enum Verdict {
 #[derive(Debug, Args)]
 pub(super) struct HostArgs {
     /// The agent
-    #[arg(long, value_parser = host_names(), ignore_case = true)]
+    #[arg(long)]
     pub host: String,
     /// Its program, instead of the one on PATH
     #[arg(long, value_name = "PATH")]
@@ -284,8 +281,4 @@ pub(super) struct ConversationArgs {
     pub host: HostArgs,
     /// The host's own id for the conversation
     pub native_id: String,
-}
-
-fn host_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(hosts::names())
 }

@@ -16,7 +16,6 @@ use proc_group::{Command, Grace, Scope};
 use rustix::fs::{Access, access};
 
 use super::{Context, Exit, args::HostArgs, line::Line, stores::Stores};
-use crate::hosts;
 
 /// Less than a first turn takes in a store.
 const TRIAL_BYTES: usize = 256 * 1024;
@@ -28,9 +27,9 @@ pub(super) async fn doctor(
     host_bin: Option<PathBuf>,
 ) -> Result<Exit, Error> {
     let (mut any_host, mut any_broken) = (false, false);
-    for name in only.map_or_else(|| hosts::names().map(str::to_owned).collect(), |only| vec![only])
-    {
-        let host = HostArgs { host: name, host_bin: host_bin.clone() }.into_host()?;
+    let all = || context.hosts.names().map(str::to_owned).collect();
+    for name in only.map_or_else(all, |only| vec![only]) {
+        let host = HostArgs { host: name, host_bin: host_bin.clone() }.into_host(context)?;
         let diagnosis = &host.diagnose().await;
         any_host |= diagnosis.version.is_some();
         any_broken |= diagnosis.broken;

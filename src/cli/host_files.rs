@@ -11,11 +11,12 @@ use super::{
     args::{ConversationArgs, HostArgs},
     line::Line,
 };
-use crate::{hosts, options::RunOptions};
+use crate::options::RunOptions;
 
 impl HostArgs {
-    pub(super) fn into_host(self) -> Result<Arc<dyn Host>, Error> {
-        hosts::new(&self.host, &RunOptions { host_bin: self.host_bin, ..RunOptions::default() })
+    pub(super) fn into_host(self, context: &Context) -> Result<Arc<dyn Host>, Error> {
+        let options = RunOptions { host_bin: self.host_bin, ..RunOptions::default() };
+        context.hosts.host(&self.host, &options.shared()?)
     }
 }
 
@@ -25,7 +26,7 @@ pub(super) async fn inspect(
     native_id: Option<String>,
     limit: usize,
 ) -> Result<Exit, Error> {
-    let host = host.into_host()?;
+    let host = host.into_host(context)?;
     let found = match native_id {
         Some(native_id) => vec![host.inspect(&native_id).await?],
         None => host.conversations(limit).await?,
@@ -44,7 +45,7 @@ pub(super) async fn set_archived(
     args: ConversationArgs,
     archived: bool,
 ) -> Result<Exit, Error> {
-    let host = args.host.into_host()?;
+    let host = args.host.into_host(context)?;
     host.set_archived(&args.native_id, archived).await?;
     let conversation = &host.inspect(&args.native_id).await?;
     context
@@ -55,7 +56,7 @@ pub(super) async fn set_archived(
 }
 
 pub(super) async fn models(context: &mut Context, host: HostArgs) -> Result<Exit, Error> {
-    for model in host.into_host()?.models().await? {
+    for model in host.into_host(context)?.models().await? {
         let default = if model.is_default { "  (default)" } else { "" };
         let row = || {
             format!("{:<28}  {:<24}  {}{default}", model.id, model.name, model.efforts.join(" "))

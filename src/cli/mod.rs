@@ -32,7 +32,7 @@ use clap::{CommandFactory, Parser};
 use collab_api::Api;
 use collab_core::{Class, Code, Error, SessionId, store::Store};
 use collab_mcp::TeamTools;
-use collab_plan::Config;
+use collab_plan::{Config, Hosts};
 use harness_session::{Ending, Worker};
 
 use self::{
@@ -45,6 +45,8 @@ use self::{
 struct Context {
     console: Console,
     stores: Stores,
+    /// The built-in ones, and those of the configuration.
+    hosts: Hosts,
 }
 
 impl Context {
@@ -106,8 +108,8 @@ pub fn main() -> ExitCode {
             return ExitCode::from(Exit::Unproven as u8);
         }
     };
-    let mut context =
-        Context { console: Console::new(cli.json), stores: Stores::new(cli.store, cli.lease) };
+    let (console, stores) = (Console::new(cli.json), Stores::new(cli.store, cli.lease));
+    let mut context = Context { console, stores, hosts: crate::built_in_hosts() };
     let exit = runtime.block_on(run(&mut context, cli.command));
     // A read of the terminal that is still waiting must not hold up the exit.
     runtime.shutdown_background();
@@ -127,6 +129,13 @@ async fn run(context: &mut Context, command: Command) -> Exit {
 
 async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error> {
     logging::start(matches!(command, Command::Worker { .. }))?;
+    // A bad configuration is reported by the commands that need it, and must not keep anyone from a stop.
+    if matches!(
+        command,
+        Command::Task(_) | Command::Node(_) | Command::Mcp { .. } | Command::Doctor { .. }
+    ) {
+        context.hosts = context.config().await.unwrap_or_default().hosts(&context.hosts);
+    }
     match command {
         Command::Run { session, turn } => start::run(context, session, turn).await,
         Command::Send { session, turn } => start::send(context, &session, turn).await,

@@ -67,6 +67,10 @@ impl Collab {
         Self { sealed, store, variables: Vec::new() }
     }
 
+    pub(crate) fn with_acp_agent(self, name: &str) -> Self {
+        Self { sealed: self.sealed.with_acp_agent(name), ..self }
+    }
+
     /// Sets a variable for every command.
     pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
         self.variables.push((name, value.to_owned()));

@@ -10,10 +10,11 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each crate of the workspace, and the others that it may depend on.
-const MAY_USE: [(&str, &[&str]); 14] = [
+const MAY_USE: [(&str, &[&str]); 15] = [
     ("proc-group", &[]),
     ("collab-core", &["proc-group"]),
     ("harness-session", &["proc-group", "collab-core"]),
+    ("host-acp", &["proc-group", "collab-core", "harness-session"]),
     ("host-claude", &["proc-group", "collab-core", "harness-session"]),
     ("host-codex", &["proc-group", "collab-core", "harness-session"]),
     ("collab-store", &["proc-group", "collab-core"]),
@@ -29,6 +30,7 @@ const MAY_USE: [(&str, &[&str]); 14] = [
             "proc-group",
             "collab-core",
             "harness-session",
+            "host-acp",
             "host-claude",
             "host-codex",
             "collab-store",

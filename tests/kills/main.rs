@@ -1,7 +1,8 @@
 //! SIGKILL of the owner, the host and both, on the real hosts.
 //!
 //! With no arguments this runs the matrix of named moments, and a few kills at random times.
-//! `--random N [--seed S]` runs only random ones. Any other word picks cases by name.
+//! `--random N [--seed S]` runs only random ones. Any other word picks cases by name. Of the
+//! ACP agents' matrix, only a part runs without `--include-ignored`.
 //!
 //! This program is also the worker that gets killed, which is why it has a `main` of its own.
 
@@ -15,6 +16,7 @@ use std::{env, process::ExitCode};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 
 const HOSTS: [&str; 2] = ["claude", "codex"];
+const ACP_AGENTS: [&str; 3] = ["gemini", "opencode", "qwen"];
 const QUICK_RANDOM_KILLS: u64 = 20;
 const CASES_AT_ONCE: usize = 3;
 
@@ -35,7 +37,7 @@ async fn main() -> ExitCode {
     let cases = match number("--random") {
         Some(kills) => random::cases(kills, seed),
         None => {
-            let mut cases = matrix::cases();
+            let mut cases = matrix::cases(args.iter().any(|arg| arg == "--include-ignored"));
             cases.extend(random::cases(QUICK_RANDOM_KILLS, seed));
             let mut filters = args.iter().filter(|arg| !arg.starts_with('-')).peekable();
             if filters.peek().is_some() {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use harness_collab::{Approvals, Code, Decision, Ending, Event, Review, Settings, Turn};
 
 use crate::{
-    Case, HOSTS,
+    ACP_AGENTS, Case, HOSTS,
     trial::{Job, Trial, VICTIMS, Victim},
 };
 
@@ -23,7 +23,7 @@ enum Moment {
     DuringRecovery,
 }
 
-pub(crate) fn cases() -> Vec<Case> {
+pub(crate) fn cases(is_whole: bool) -> Vec<Case> {
     use Moment::*;
     let moments = [
         BeforeDispatch,
@@ -36,8 +36,9 @@ pub(crate) fn cases() -> Vec<Case> {
         DuringRecovery,
     ];
     let mut cases: Vec<Case> = Vec::new();
-    for host in HOSTS {
-        for victim in VICTIMS {
+    for host in HOSTS.into_iter().chain(ACP_AGENTS) {
+        let is_quick = |victim| HOSTS.contains(&host) || (host, victim) == ("gemini", Victim::Both);
+        for victim in VICTIMS.into_iter().filter(|victim| is_whole || is_quick(*victim)) {
             // The first two moments meet a conversation that the host has not saved yet.
             let all = async move {
                 for first in [BeforeDispatch, BeforeAcknowledgement] {
@@ -134,12 +135,15 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
     let outcome = turn.outcome().await.unwrap();
     trial.judge(&job, &outcome);
     let finished = matches!(moment, FinishedButNotJournaled | DuringRecovery);
+    // Without a history, only an owner that saw the end and lives can tell of it.
+    let is_seen = trial.has_history || (moment, victim) == (FinishedButNotJournaled, Victim::Host);
+    let ending = if finished && is_seen { Ending::Completed } else { Ending::Lost };
+    assert_eq!(outcome.ending, ending, "{moment:?}");
     assert_eq!(
-        outcome.ending,
-        if finished { Ending::Completed } else { Ending::Lost },
-        "{moment:?}"
+        trial.host_recorded_the_end(&job),
+        finished && trial.has_history,
+        "the witness can see an end"
     );
-    assert_eq!(trial.host_recorded_the_end(&job), finished, "the witness can see an end");
     assert_eq!(trial.sends(&job), usize::from(moment != BeforeDispatch), "{moment:?}");
     if let Some(review) = pending {
         assert_eq!(

@@ -4,9 +4,9 @@ use std::{env, fs, path::Path};
 
 use collab_testkit::{Sealed, eventually};
 use harness_collab::{
-    Catalog, Claude, Codex, Ending, Event, Outcome, Sandbox, Scope, Session, Settings, Sqlite,
+    Acp, Catalog, Claude, Codex, Ending, Event, Outcome, Sandbox, Scope, Session, Settings, Sqlite,
     Turn, WorkerProgram,
-    host::IntoHost,
+    host::{Host, IntoHost},
     process::{Liveness, ProcessId},
 };
 use nix::{
@@ -28,6 +28,8 @@ pub(crate) const VICTIMS: [Victim; 3] = [Victim::Owner, Victim::Host, Victim::Bo
 pub(crate) struct Trial {
     pub sealed: Sealed,
     pub session: Session,
+    /// Whether the host's files can show that a turn ended.
+    pub has_history: bool,
     store: Sqlite,
     /// The prompts whose turns completed, which the model must go on seeing.
     context: Vec<String>,
@@ -65,10 +67,13 @@ impl Job {
 
 impl Trial {
     pub(crate) async fn new(host: &str) -> Self {
-        let sealed = Sealed::new();
+        let agent = Acp::built_in().find(|agent| agent.name() == host);
+        let has_history = agent.is_none();
+        let sealed = if has_history { Sealed::new() } else { Sealed::new().with_acp_agent(host) };
         let store = Sqlite::open(sealed.home().join(STORE)).await.unwrap();
-        let host = match host {
-            "claude" => Claude::new().env_clear().envs(sealed.env()).into_host(),
+        let host = match (agent, host) {
+            (Some(agent), _) => agent.env_clear().envs(sealed.env()).into_host(),
+            (_, "claude") => Claude::new().env_clear().envs(sealed.env()).into_host(),
             _ => Codex::new()
                 .sandbox(Sandbox::DangerFullAccess)
                 .approval_policy(harness_collab::ApprovalPolicy::Untrusted)
@@ -86,7 +91,7 @@ impl Trial {
             .detach(worker)
             .await
             .unwrap();
-        Self { sealed, session, store, context: Vec::new() }
+        Self { sealed, session, has_history, store, context: Vec::new() }
     }
 
     pub(crate) fn set_trap(&self, trap: &str) {

@@ -15,6 +15,9 @@ pub(crate) fn run(arguments: &[&str]) -> Result {
     if matches!(arguments, [] | ["sessions"]) || arguments.contains(&"serve") {
         crate::scripts::install_for_page()?;
     }
+    if matches!(arguments, [] | ["sessions"]) || arguments.contains(&"acp") {
+        crate::workspace::install_other_acp_agents(&hosts)?;
+    }
     println!("{}", hardware());
     let mut command = cargo(&hosts, "bench --workspace --all-features --no-fail-fast --bench");
     step(command.args([name, "--"]).args(for_the_bench))

@@ -1,10 +1,10 @@
-//! `cargo xtask hosts`: the real-host tests on other versions of the hosts.
+//! `cargo xtask hosts`: the real-host tests on all hosts, and on other versions of them.
 
 use crate::Result;
 use crate::install::HostVersions;
-use crate::workspace::{cargo, install, pinned_hosts, step, target_dir};
+use crate::workspace::{cargo, install, install_other_acp_agents, pinned_hosts, step, target_dir};
 
-const TESTS: &str = "test --package host-claude --package host-codex --package harness-collab --all-features --tests --no-fail-fast";
+const TESTS: &str = "test --package host-acp --package host-claude --package host-codex --package harness-collab --all-features --tests --no-fail-fast";
 
 pub(crate) fn run(arguments: &[&str]) -> Result {
     let (mut versions, mut filter, mut install_only) = (HostVersions::pinned(), None, false);
@@ -29,5 +29,9 @@ pub(crate) fn run(arguments: &[&str]) -> Result {
         let name = format!("hosts-{}-{}", versions.claude_version(), versions.codex_version());
         install(target_dir()?.join(name), &versions)?
     };
-    if install_only { Ok(()) } else { step(cargo(&hosts, TESTS).args(filter)) }
+    install_other_acp_agents(&hosts)?;
+    if install_only {
+        return Ok(());
+    }
+    step(cargo(&hosts, TESTS).args(filter).args(["--", "--include-ignored"]))
 }

@@ -29,7 +29,7 @@ usage: cargo xtask TASK
                            SIGKILL hosts and their owners, then landers and git, 1,000 times each
   package                  build each crate and feature alone, package them, and use them from outside
   hosts [--claude VERSION] [--codex VERSION] [--install-only | FILTER]
-                           run the real-host tests on other versions of the hosts";
+                           run the real-host tests on every host, or on other versions";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> =

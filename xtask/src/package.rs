@@ -9,10 +9,11 @@ use crate::Result;
 use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 
 const FACADE: &str = "harness-collab";
-const LIBRARIES: [&str; 12] = [
+const LIBRARIES: [&str; 13] = [
     "proc-group",
     "collab-core",
     "harness-session",
+    "host-acp",
     "host-claude",
     "host-codex",
     "collab-store",
@@ -23,7 +24,8 @@ const LIBRARIES: [&str; 12] = [
     "collab-server",
     "collab-testkit",
 ];
-const FEATURES: [&str; 8] = ["", "claude", "codex", "sqlite", "postgres", "mcp", "server", "cli"];
+const FEATURES: [&str; 9] =
+    ["", "acp", "claude", "codex", "sqlite", "postgres", "mcp", "server", "cli"];
 
 pub(crate) fn run() -> Result {
     let hosts = pinned_hosts()?;

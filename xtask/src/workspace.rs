@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::Result;
-use crate::install::{HostVersions, install_hosts};
+use crate::install::{HostVersions, install_acp_agent, install_hosts};
 
 /// Cargo's target directory, wherever it is configured to be: this program is `debug/xtask` in it.
 pub(crate) fn target_dir() -> Result<PathBuf> {
@@ -30,7 +30,14 @@ pub(crate) fn install(dir: PathBuf, versions: &HostVersions) -> Result<PathBuf> 
         dir.display()
     );
     install_hosts(&dir, versions)?;
+    // The one ACP agent that the usual tests run.
+    install_acp_agent(&dir, "gemini")?;
     Ok(dir)
+}
+
+pub(crate) fn install_other_acp_agents(dir: &Path) -> Result {
+    eprintln!("==> OpenCode and Qwen Code (from npm, unless they are there)");
+    Ok(["opencode", "qwen"].into_iter().try_for_each(|name| install_acp_agent(dir, name))?)
 }
 
 /// Cargo in the workspace's root, with `arguments` split at spaces. Its tests use the hosts in `hosts`.

@@ -47,6 +47,11 @@ impl Api {
         }
     }
 
+    /// Its runner under the configuration that is in force now.
+    pub async fn configured(&self) -> Result<PlanRunner, Error> {
+        Ok(self.plans.clone().config(self.config().await?))
+    }
+
     /// What reads and steers its tasks.
     pub fn plans(&self) -> &PlanRunner {
         &self.plans

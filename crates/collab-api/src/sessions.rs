@@ -77,7 +77,7 @@ impl NewSession {
             "name a host, as --host does, or set host under [defaults] in your configuration";
         let name = self.host.as_deref().or(config.host());
         let name = name.ok_or_else(|| Error::new(Code::InvalidArgument, unnamed))?;
-        let mut turn = std::mem::take(&mut self.turn);
+        let (hosts, mut turn) = (&config.hosts(hosts), std::mem::take(&mut self.turn));
         turn.options = config.options(turn.options, hosts, name).await?;
         let options = turn.options.clone();
         let prompt = turn.checked_prompt().await?;
@@ -112,7 +112,8 @@ impl Api {
         let options = self.config().await?.changes(turn.options).await?;
         let prompt = NewTurn { options: options.clone(), ..turn }.checked_prompt().await?;
         let profile = self.catalog().status(id).await?.profile;
-        let settings = options.settings(self.plans.hosts(), &profile.host).await?;
+        let settings =
+            options.settings(&self.plans.hosts().including(&profile), &profile.host).await?;
         match self.changed_host(profile, &options)? {
             Some(host) => {
                 let builder = Session::builder(host, self.plans.store()).resume(id);

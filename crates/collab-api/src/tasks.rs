@@ -22,7 +22,7 @@ pub enum PlanSource {
 impl Api {
     /// Reads a plan, for the task with this id if one is given.
     pub async fn plan(&self, source: &PlanSource, id: Option<TaskId>) -> Result<Plan, Error> {
-        let plans = self.plans.clone().config(self.config().await?);
+        let plans = self.configured().await?;
         match source {
             PlanSource::File(file) => plans.load_as(file, id).await,
             PlanSource::Text(text, folder) => plans.parse(text, folder, id).await,
@@ -31,13 +31,13 @@ impl Api {
 
     /// Makes the plan's task unless it exists, and [detaches](Self::detach) a coordinator.
     pub async fn run(&self, plan: &Plan) -> Result<(), Error> {
-        self.plans.submit(plan).await?;
+        self.configured().await?.submit(plan).await?;
         self.detach(plan.id()).await
     }
 
     /// Applies a changed plan to its task, and sees to it that the task has a coordinator.
     pub async fn amend(&self, plan: &Plan) -> Result<Amended, Error> {
-        let amended = self.plans.amend(plan).await?;
+        let amended = self.configured().await?.amend(plan).await?;
         match self.run(plan).await {
             // The live coordinator takes the amendment in.
             Err(error) if error.code() == Code::LeaseHeld => Ok(amended),

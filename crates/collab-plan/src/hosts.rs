@@ -65,7 +65,10 @@ pub trait Background: Debug + Send + Sync {
 
 /// A registry of hosts. A later one replaces an earlier one of the same name.
 #[derive(Debug, Clone, Default)]
-pub struct Hosts(Vec<Arc<dyn AnyFactory>>);
+pub struct Hosts {
+    known: Vec<Arc<dyn AnyFactory>>,
+    for_commands: Option<Arc<dyn AnyFactory>>,
+}
 
 impl Hosts {
     /// A registry with no host.
@@ -75,32 +78,46 @@ impl Hosts {
 
     /// Adds a kind of host.
     #[must_use]
-    pub fn with(mut self, factory: impl HostFactory) -> Self {
-        self.0.retain(|known| known.name() != HostFactory::name(&factory));
-        self.0.push(Arc::new(factory));
+    pub fn with(self, factory: impl HostFactory) -> Self {
+        self.adding(factory)
+    }
+
+    /// Has this factory make every host that is known only by its command, as from `[host.NAME]` in
+    /// the configuration. It gets the name and the command in the profile.
+    #[must_use]
+    pub fn with_commands(self, factory: impl HostFactory) -> Self {
+        Self { for_commands: Some(Arc::new(factory)), ..self }
+    }
+
+    /// Adds the host of a profile, if that is one which is known only by its command.
+    #[must_use]
+    pub fn including(&self, profile: &Profile) -> Self {
+        match self.for_commands.clone().filter(|_| profile.arguments.is_some()) {
+            Some(factory) => self.clone().adding(Commanded(profile.clone(), factory)),
+            None => self.clone(),
+        }
+    }
+
+    fn adding(mut self, factory: impl AnyFactory + 'static) -> Self {
+        self.known.retain(|known| known.name() != factory.name());
+        self.known.push(Arc::new(factory));
         self
     }
 
     /// Adds a host as it is. It has no options of its own, and refuses `host-bin` and `env`.
     #[must_use]
-    pub fn with_host(mut self, host: impl IntoHost) -> Self {
-        let host = host.into_host();
-        self.0.retain(|known| known.name() != host.name());
-        self.0.push(Arc::new(Fixed(host)));
-        self
+    pub fn with_host(self, host: impl IntoHost) -> Self {
+        self.adding(Fixed(host.into_host()))
     }
 
     /// The names of the hosts.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|known| known.name())
+        self.all().map(|known| known.name())
     }
 
     /// The host of this name, found on `PATH` unless the options say where.
     pub fn host(&self, name: &str, options: &Options) -> Result<Arc<dyn Host>, Error> {
-        let name = self.find(name)?.name();
-        let mut profile = Profile::default();
-        (profile.host, profile.binary) = (name.into(), name.into());
-        self.restore(profile, options)
+        self.restore(self.find(name)?.profile(), options)
     }
 
     /// The host that a session's profile describes, as a [`Worker`](harness_session::Worker) needs it.
@@ -120,7 +137,7 @@ impl Hosts {
         }
         profile.variables.extend(options.env.iter().cloned());
         profile.binary = options.host_bin.clone().unwrap_or(profile.binary);
-        self.accepting(&profile.host, options)?.host(&profile, options)
+        self.including(&profile).accepting(&profile.host, options)?.host(&profile, options)
     }
 
     pub(crate) fn permissions(&self, name: &str, options: &Options) -> Result<Permissions, Error> {
@@ -147,16 +164,13 @@ impl Hosts {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &dyn AnyFactory> {
-        self.0.iter().map(|known| &**known)
+        self.known.iter().map(|known| &**known)
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&dyn AnyFactory, Error> {
         self.all().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
             let names = self.names().collect::<Vec<_>>().join(", ");
-            Error::new(
-                Code::Unsupported,
-                format!("there is no host {name:?}; this build has: {names}"),
-            )
+            Error::new(Code::Unsupported, format!("there is no host {name:?}; there are: {names}"))
         })
     }
 
@@ -187,6 +201,13 @@ fn no_background(host: &str) -> Error {
 pub(crate) trait AnyFactory: Debug + Send + Sync {
     fn name(&self) -> &str;
     fn host(&self, profile: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error>;
+
+    /// The profile of a new session.
+    fn profile(&self) -> Profile {
+        let mut profile = Profile::default();
+        (profile.host, profile.binary) = (self.name().into(), self.name().into());
+        profile
+    }
 
     /// Each of its own keys, with its default.
     fn defaults(&self) -> Map<String, Value> {
@@ -236,6 +257,36 @@ impl<F: HostFactory> AnyFactory for F {
 fn own<F: HostFactory>(options: &Options) -> Result<F::Options, Error> {
     F::Options::deserialize(&options.own)
         .map_err(|error| Error::caused(Code::InvalidArgument, "cannot use an option", error))
+}
+
+/// A host that is known only by the command in this profile.
+#[derive(Debug)]
+struct Commanded(Profile, Arc<dyn AnyFactory>);
+
+impl AnyFactory for Commanded {
+    fn name(&self) -> &str {
+        &self.0.host
+    }
+
+    fn host(&self, profile: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error> {
+        self.1.host(profile, options)
+    }
+
+    fn profile(&self) -> Profile {
+        self.0.clone()
+    }
+
+    fn defaults(&self) -> Map<String, Value> {
+        self.1.defaults()
+    }
+
+    fn normalise(&self, own: Value) -> serde_json::Result<Map<String, Value>> {
+        self.1.normalise(own)
+    }
+
+    fn permissions(&self, options: &Options) -> Result<Permissions, Error> {
+        self.1.permissions(options)
+    }
 }
 
 #[derive(Debug)]

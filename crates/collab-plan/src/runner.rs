@@ -12,7 +12,7 @@ use collab_core::{
     store::{IntoStore, Store},
     task::{Party, Task, TaskId},
 };
-use harness_session::{HeldLease, Launcher, Session, SharedBudget};
+use harness_session::{HeldLease, Launcher, Session, SharedBudget, host::Feature};
 use jiff::Timestamp;
 use proc_group::MachineId;
 
@@ -20,7 +20,7 @@ use crate::{
     Amended, Config, Hosts, Plan, TaskStatus,
     definition::Step,
     driver::Driver,
-    file::Draft,
+    file::{Draft, tables::Tables},
     journal::Journal,
     machine::{Actor, Input, Stage, State, amend},
     notifier,
@@ -65,10 +65,11 @@ impl PlanRunner {
         }
     }
 
-    /// Has the plans that it [loads](Self::load) take what they leave out from this configuration.
+    /// Has the plans that it [loads](Self::load) take what they leave out from this configuration,
+    /// and adds the hosts that it names.
     #[must_use]
     pub fn config(self, config: Config) -> Self {
-        Self { config: Arc::new(config), ..self }
+        Self { hosts: config.hosts(&self.hosts), config: Arc::new(config), ..self }
     }
 
     /// Sets how long its leases outlast their last renewal. Give the workers the same.
@@ -153,7 +154,12 @@ impl PlanRunner {
     /// Takes a task over with the plan that it has in the store.
     pub async fn resume(&self, task: &TaskId) -> Result<Run, Error> {
         let journal = self.journal(task).await?;
-        self.require_runnable(to_run(&journal.state), journal.state.land.is_some()).await?;
+        self.require_runnable(
+            to_run(&journal.state),
+            journal.state.land.is_some(),
+            &journal.state.tables,
+        )
+        .await?;
         self.take_over(journal).await
     }
 
@@ -183,6 +189,7 @@ impl PlanRunner {
         self.require_runnable(
             plan.definition.subtasks.iter().map(|step| &**step).filter(is_new).collect(),
             state.land.is_some(),
+            &plan.definition.tables,
         )
         .await?;
         journal.submit(Input::Amend(Arc::new(plan.definition.clone()))).await?;
@@ -229,7 +236,7 @@ impl PlanRunner {
         let Some(journal) = self.existing(plan.id()).await? else {
             let steps = plan.definition.subtasks.iter().map(|step| &**step).collect();
             return self
-                .require_runnable(steps, plan.definition.land.is_some())
+                .require_runnable(steps, plan.definition.land.is_some(), &plan.definition.tables)
                 .await
                 .map(|()| None);
         };
@@ -240,15 +247,29 @@ impl PlanRunner {
             );
             return Err(Error::new(Code::TaskExists, message));
         }
-        self.require_runnable(to_run(&journal.state), journal.state.land.is_some()).await?;
+        self.require_runnable(
+            to_run(&journal.state),
+            journal.state.land.is_some(),
+            &journal.state.tables,
+        )
+        .await?;
         Ok(Some(journal))
     }
 
     /// Says what can be known before any agent starts.
-    async fn require_runnable(&self, steps: Vec<&Step>, in_worktrees: bool) -> Result<(), Error> {
+    async fn require_runnable(
+        &self,
+        steps: Vec<&Step>,
+        in_worktrees: bool,
+        tables: &Tables,
+    ) -> Result<(), Error> {
         self.require_no_own_claim(&steps, in_worktrees).await?;
         for step in steps.iter().filter(|step| step.job.terms.on.is_none()) {
-            self.hosts.host(&step.job.terms.host, &step.job.options)?.profile()?;
+            let host = self.hosts.host(&step.job.terms.host, &step.job.options)?;
+            host.profile()?;
+            if tables.has_budget() && !host.supports(Feature::Budget) {
+                return Err(Feature::Budget.refusal(host.name()));
+            }
         }
         Ok(())
     }

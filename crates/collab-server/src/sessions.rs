@@ -140,10 +140,11 @@ impl TurnBody {
 }
 
 async fn about(call: Call, _: Nothing) -> Result<About, Refusal> {
+    // A bad configuration is reported by the calls that need it.
+    let config = call.api.config().await.unwrap_or_default();
     Ok(About {
-        hosts: call.api.plans().hosts().names().map(str::to_owned).collect(),
-        // A bad configuration is reported by the calls that need it.
-        default_host: call.api.config().await.ok().and_then(|it| it.host().map(str::to_owned)),
+        hosts: config.hosts(call.api.plans().hosts()).names().map(str::to_owned).collect(),
+        default_host: config.host().map(str::to_owned),
         cwd: std::env::current_dir().unwrap_or_default().display().to_string(),
         read_only: call.access == Access::Read,
     })

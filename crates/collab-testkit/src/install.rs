@@ -76,7 +76,7 @@ pub fn install_hosts(dir: impl AsRef<Path>, versions: &HostVersions) -> io::Resu
             _ => {}
         }
     }
-    run_npm(dir, versions)?;
+    run_npm(dir, &versions.packages())?;
     let (claude, codex) = (
         format!("@anthropic-ai/claude-code-{}", platform.npm),
         format!("@openai/codex-{}", platform.npm),
@@ -84,6 +84,35 @@ pub fn install_hosts(dir: impl AsRef<Path>, versions: &HostVersions) -> io::Resu
     let libc = if cfg!(target_env = "musl") { "-musl" } else { "" };
     link(dir, "claude", &format!("{claude}{libc}/claude"))?;
     link(dir, "codex", &format!("{codex}/vendor/{}/bin/codex", platform.triple))
+}
+
+/// The agents that speak the Agent Client Protocol: each one's name, package, pinned version and program.
+const ACP_AGENTS: [(&str, &str, &str, &str); 3] = [
+    ("gemini", "@google/gemini-cli", "0.72.0", "@google/gemini-cli/bundle/gemini.js"),
+    ("opencode", "opencode-ai", "1.19.5", "opencode-PLATFORM/bin/opencode"),
+    ("qwen", "@qwen-code/qwen-code", "0.24.4", "@qwen-code/qwen-code/cli-entry.js"),
+];
+
+/// Installs the pinned `"gemini"`, `"opencode"` or `"qwen"` beside the hosts in `dir`, as `dir/NAME/bin/NAME`.
+///
+/// # Errors
+///
+/// On any other name, and as [`install_hosts`].
+pub fn install_acp_agent(dir: impl AsRef<Path>, name: &str) -> io::Result<()> {
+    let unknown = || io::Error::new(ErrorKind::InvalidInput, format!("{name:?} is no known agent"));
+    let (_, package, version, program) =
+        ACP_AGENTS.into_iter().find(|it| it.0 == name).ok_or_else(unknown)?;
+    let dir = dir.as_ref().join(name);
+    fs::create_dir_all(dir.join("bin"))?;
+    let lock = File::open(&dir)?;
+    lock.lock()?;
+    if dir.join("bin").join(name).is_file() && has(&dir, package, version) {
+        return Ok(());
+    }
+    // It may not be there.
+    let _ = fs::remove_file(dir.join("bin").join(name));
+    run_npm(&dir, &[(package, version)])?;
+    link(&dir, name, &program.replace("PLATFORM", platform()?.npm))
 }
 
 fn check_exact(package: &str, version: &str) -> io::Result<()> {
@@ -120,18 +149,20 @@ fn platform() -> io::Result<Platform> {
     Ok(Platform { npm, triple })
 }
 
-fn is_installed(dir: &Path, versions: &HostVersions) -> bool {
-    let has = |(package, version): &(&str, &str)| {
-        fs::read_to_string(dir.join("node_modules").join(package).join("package.json"))
-            .is_ok_and(|manifest| manifest.contains(&format!(r#""version": "{version}""#)))
-    };
-    dir.join("bin/claude").is_file()
-        && dir.join("bin/codex").is_file()
-        && versions.packages().iter().all(has)
+fn has(dir: &Path, package: &str, version: &str) -> bool {
+    fs::read_to_string(dir.join("node_modules").join(package).join("package.json"))
+        .is_ok_and(|manifest| manifest.contains(&format!(r#""version": "{version}""#)))
 }
 
-fn run_npm(dir: &Path, versions: &HostVersions) -> io::Result<()> {
-    let packages = versions.packages().map(|(package, version)| format!("{package}@{version}"));
+fn is_installed(dir: &Path, versions: &HostVersions) -> bool {
+    dir.join("bin/claude").is_file()
+        && dir.join("bin/codex").is_file()
+        && versions.packages().iter().all(|(package, version)| has(dir, package, version))
+}
+
+fn run_npm(dir: &Path, packages: &[(&str, &str)]) -> io::Result<()> {
+    let packages: Vec<_> =
+        packages.iter().map(|(name, version)| format!("{name}@{version}")).collect();
     let output = Command::new("npm")
         .args([
             "install",
@@ -147,7 +178,7 @@ fn run_npm(dir: &Path, versions: &HostVersions) -> io::Result<()> {
         .stdin(Stdio::null())
         .output()
         .map_err(|error| {
-            let advice = "Claude Code and Codex are installed with npm, which comes with Node.js \
+            let advice = "The hosts are installed with npm, which comes with Node.js \
                           (Debian: `apt-get install npm`; macOS: `brew install node`)";
             io::Error::new(error.kind(), format!("cannot run npm: {error}. {advice}"))
         })?;

@@ -32,7 +32,7 @@ mod small_disk;
 mod waiting;
 
 pub use fake::{Call, FakeHost, Fault, Method, WeakStop};
-pub use install::{HostVersions, install_hosts};
+pub use install::{HostVersions, install_acp_agent, install_hosts};
 pub use mcp::McpServer;
 pub use model::{Api, Request, ScriptedModel};
 pub use postgres::{ClusterOptions, PostgresCluster};

@@ -3,7 +3,7 @@
 use collab_core::Error;
 
 use crate::{
-    HostSettings, Prompt,
+    Prompt, Settings,
     host::{Feature, Host},
 };
 
@@ -15,8 +15,10 @@ fn require_used(host: &dyn Host, uses: &[(bool, Feature)]) -> Result<(), Error> 
     uses.iter().filter(|(used, _)| *used).try_for_each(|(_, feature)| require(host, *feature))
 }
 
-pub(crate) fn check_settings(host: &dyn Host, settings: &HostSettings) -> Result<(), Error> {
+pub(crate) fn check_settings(host: &dyn Host, all: &Settings) -> Result<(), Error> {
+    let settings = all.for_host();
     let uses = [
+        (all.has_budget(), Feature::Budget),
         (settings.model.is_some(), Feature::Model),
         (settings.effort.is_some(), Feature::Effort),
         (settings.instructions.is_some(), Feature::Instructions),

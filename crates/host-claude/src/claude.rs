@@ -188,6 +188,8 @@ impl Host for Claude {
                 | OutputSchema
                 | BackgroundWork
                 | Declines
+                | Budget
+                | FailureKinds
                 | InterpretedPrompts
                 | Inspect
                 | ListModels

@@ -233,6 +233,8 @@ impl Host for Codex {
                 | OutputSchema
                 | BackgroundWork
                 | Declines
+                | Budget
+                | FailureKinds
                 | Inspect
                 | ListModels
         )

@@ -219,7 +219,8 @@ pub(super) async fn dispatch(context: &mut Context, command: TaskCommand) -> Res
 }
 
 pub(super) fn runner(context: &Context, store: Arc<dyn Store>) -> Result<PlanRunner, Error> {
-    Ok(PlanRunner::new(store, context.stores.launcher()?).lease_time(context.stores.lease_time()))
+    let plans = PlanRunner::with_hosts(store, context.stores.launcher()?, context.hosts.clone());
+    Ok(plans.lease_time(context.stores.lease_time()))
 }
 
 async fn existing(context: &Context, task: &TaskId) -> Result<PlanRunner, Error> {

@@ -7,8 +7,7 @@ use tokio::{fs::File, io::AsyncWriteExt};
 
 use crate::{
     cli::{Context, Exit, line::Line},
-    hosts,
-    options::RunOptions,
+    plan::Options,
     plan::shell_word,
 };
 
@@ -17,10 +16,10 @@ const TEMPLATE: &str = include_str!("template.toml");
 const CHECKS: [(&str, &str); 2] = [("Cargo.toml", "cargo test"), ("go.mod", "go test ./...")];
 
 pub(super) async fn write(context: &mut Context, file: &Path) -> Result<Exit, Error> {
-    let is_installed = |name: &&str| {
-        hosts::new(name, &RunOptions::default()).is_ok_and(|host| host.profile().is_ok())
-    };
-    let host = hosts::names().find(is_installed).or(hosts::names().next()).unwrap_or_default();
+    let hosts = context.hosts.clone();
+    let is_installed =
+        |name: &&str| hosts.host(name, &Options::default()).is_ok_and(|it| it.profile().is_ok());
+    let host = hosts.names().find(is_installed).or(hosts.names().next()).unwrap_or_default();
     // Task ids are shared by all projects of a store, so the time keeps this one apart.
     let id = format!("plan-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
     let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));

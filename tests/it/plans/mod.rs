@@ -1,5 +1,7 @@
 //! Plans, through `collab task` on the real hosts.
 
+#[cfg(feature = "acp")]
+mod acp;
 mod background;
 mod claims;
 mod commands;

@@ -17,18 +17,18 @@ on_both_hosts!(
     a_message_reaches_a_running_turn_and_no_other_process_reaches_its_tools,
 );
 
-fn tool(name: &str, arguments: Value) -> String {
+pub(super) fn tool(name: &str, arguments: Value) -> String {
     // The model would take a directive in an argument for the end of an `@@if`.
     format!("@@tool mcp__collab__{name} {}", arguments.to_string().replace('@', r"\u0040"))
 }
 
 /// Directives that follow each other in one turn.
-fn steps(all: &[String]) -> String {
+pub(super) fn steps(all: &[String]) -> String {
     all.join("\n@@then ")
 }
 
 impl Collab {
-    fn for_teams() -> Self {
+    pub(super) fn for_teams() -> Self {
         let collab = Self::new();
         collab.repository(&[("test.sh", "test ! -e broken")]);
         collab
@@ -70,7 +70,7 @@ impl Collab {
         self.json(&["task", "run", "plan.toml"]).await
     }
 
-    fn landed(&self, task: &str) -> Vec<String> {
+    pub(super) fn landed(&self, task: &str) -> Vec<String> {
         let format = "--format=%(trailers:key=Collab-Subtask,valueonly,separator=)";
         let log = self.git(&["log", format, &format!("collab/{task}")]);
         let mut ids: Vec<_> = log.lines().map(str::to_owned).collect();

@@ -8,7 +8,7 @@ use std::{
 
 use collab_core::{Code, Error, task::real_path};
 use directories::ProjectDirs;
-use harness_session::Rules;
+use harness_session::{Rules, host::Profile};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -32,6 +32,8 @@ pub struct Config {
     /// With the keys of every host that were given.
     defaults: Options,
     pub(crate) tables: Tables,
+    /// The hosts of its `[host.NAME]` tables.
+    commands: Vec<Profile>,
 }
 
 /// One setting of a [`Config`].
@@ -63,10 +65,14 @@ impl Config {
         }
     }
 
-    /// Reads a file with `[defaults]`, `[rules]`, `[budget]`, `[price]` and `[notify]`. A bad one is
+    /// Reads a file with `[defaults]`, `[rules]`, `[budget]`, `[price]`, `[notify]` and `[host]`. A bad one is
     /// refused with its line. A relative path in it starts at its folder.
     pub async fn load(path: impl AsRef<Path>, hosts: &Hosts) -> Result<Self, Error> {
         let mut config = parse(path.as_ref(), |top, folder| {
+            let commands = top.take_named_tables("host")?.into_iter();
+            let commands = commands.map(|(name, table)| take_command(&name, table, folder, hosts));
+            let commands = commands.collect::<Result<Vec<_>, _>>()?;
+            let hosts = &commands.iter().fold(hosts.clone(), |all, it| all.including(it));
             let mut table = top.take_table("defaults")?.unwrap_or_default();
             let host: Option<String> = table.take("host")?;
             let host = host.map(|name| hosts.find(name.trim()).map(|host| host.name().to_owned()));
@@ -89,9 +95,9 @@ impl Config {
 
             let tables = Tables::take(top, folder)?;
             top.finish(|| {
-                tables::NAMES.into_iter().chain(["defaults"]).map(String::from).collect()
+                tables::NAMES.into_iter().chain(["defaults", "host"]).map(String::from).collect()
             })?;
-            Ok(Self { host, defaults, tables })
+            Ok(Self { host, defaults, tables, commands })
         })
         .await?;
         // So that its declines hold beside those of any other file.
@@ -100,6 +106,11 @@ impl Config {
                 tables::rules_over(Some(read_rules(&file).await?), config.tables.rules.as_ref());
         }
         Ok(config)
+    }
+
+    /// These hosts, and those that it names by their commands.
+    pub fn hosts(&self, hosts: &Hosts) -> Hosts {
+        self.commands.iter().fold(hosts.clone(), |all, profile| all.including(profile))
     }
 
     /// The host for a session or subtask that names none.
@@ -168,8 +179,43 @@ impl Config {
         let all = serde_json::json!({"defaults": defaults, "rules": rules, "budget": budget, "price": price, "notify": notify});
         let mut settings = Vec::new();
         flatten("", all, &mut settings);
+        for Profile { host, binary, arguments, .. } in &self.commands {
+            let words = [binary.display().to_string()]
+                .into_iter()
+                .chain(arguments.clone().unwrap_or_default());
+            settings.push(Setting { key: format!("host.{host}.command"), value: words.collect() });
+        }
         settings
     }
+}
+
+fn take_command(
+    name: &str,
+    mut table: Table<'_>,
+    folder: &Path,
+    hosts: &Hosts,
+) -> Result<Profile, Fault> {
+    let command: Vec<String> = table.take("command")?.unwrap_or_default();
+    table.finish(|| vec!["command".to_owned()])?;
+    let mut profile = Profile::default();
+    profile.host = name.to_lowercase();
+    profile.binary = command.first().map(PathBuf::from).unwrap_or_default();
+    profile.arguments = Some(command.into_iter().skip(1).collect());
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let problem = if name.is_empty() || !name.chars().all(is_plain) {
+        "a host's name has only letters, digits, - and _"
+    } else if hosts.find(name).is_ok_and(|known| known.profile().arguments.is_none()) {
+        "that host is built in; give it host-bin under [defaults], or choose another name"
+    } else if profile.binary.as_os_str().is_empty() {
+        r#"it needs a command, such as command = ["my-agent", "--acp"]"#
+    } else if hosts.including(&profile).find(name).is_err() {
+        "this build cannot run a host by its command"
+    } else {
+        // A bare name is looked up on PATH.
+        let path = Some(&mut profile.binary).filter(|it| it.components().count() > 1);
+        return step::anchor(&table, "command", folder, path).map(|()| profile);
+    };
+    Err(table.fault("command", format!("host.{name}: {problem}")))
 }
 
 fn flatten(key: &str, value: Value, settings: &mut Vec<Setting>) {

@@ -1,4 +1,4 @@
-//! Reads a request's history, in either API's shape.
+//! Reads a request's history, in any API's shape.
 
 use serde_json::Value;
 
@@ -30,17 +30,20 @@ pub(super) struct Conversation<'a> {
 impl<'a> Conversation<'a> {
     pub(super) fn read(body: &'a Value) -> Self {
         let mut conversation = Self::default();
-        let history = body.get("messages").unwrap_or(&body["input"]);
+        let history = body.get("messages").or(body.get("contents")).unwrap_or(&body["input"]);
         if let Some(text) = history.as_str() {
             conversation.hear(text, true);
         }
         for item in elements(history) {
-            let content = &item["content"];
+            let content = item.get("parts").unwrap_or(&item["content"]);
+            let is_call =
+                |part: &Value| part["type"] == "tool_use" || part["functionCall"].is_object();
             match (item["type"].as_str(), item["role"].as_str()) {
                 (Some("function_call_output" | "custom_tool_call_output"), _) => {
                     conversation.hear_tool(&item["output"]);
                 }
-                (_, Some("assistant"))
+                (_, Some("tool")) => conversation.hear_tool(content),
+                (_, Some("assistant" | "model"))
                     if !conversation.was_cut
                         && conversation.directive.is_some_and(|it| it.starts_with("@@cut")) =>
                 {
@@ -52,18 +55,16 @@ impl<'a> Conversation<'a> {
                             && text.contains("require_escalated");
                     }
                 }
-                (_, Some("assistant"))
-                    if !elements(content).any(|part| part["type"] == "tool_use") =>
+                (_, Some("assistant" | "model"))
+                    if !elements(content).any(is_call) && item["tool_calls"].is_null() =>
                 {
                     (conversation.directive, conversation.prompt, conversation.tool_output) =
                         (None, "", None);
                 }
                 // Claude Code passes a steer on as a system message.
                 (_, Some(role @ ("user" | "system"))) => {
-                    if let Some(result) =
-                        elements(content).rfind(|part| part["type"] == "tool_result")
-                    {
-                        conversation.hear_tool(&result["content"]);
+                    if let Some(output) = elements(content).rev().find_map(tool_result) {
+                        conversation.hear_tool(output);
                     }
                     texts(content).for_each(|text| conversation.hear(text, role == "user"));
                 }
@@ -104,12 +105,19 @@ impl<'a> Conversation<'a> {
     }
 }
 
+fn tool_result(part: &Value) -> Option<&Value> {
+    match part.pointer("/functionResponse/response") {
+        Some(response) => Some(response.get("output").unwrap_or(&response["error"])),
+        None => (part["type"] == "tool_result").then(|| &part["content"]),
+    }
+}
+
 /// The words between a line's `@@if` and its directive.
 fn condition(line: &str) -> Option<&str> {
     Some(line.strip_prefix(IF)?.split_once("@@")?.0.trim())
 }
 
-/// Both hosts put context of their own into user messages, inside a tag.
+/// Hosts put context of their own into user messages, inside a tag.
 fn is_host_context(text: &str) -> bool {
     text.starts_with('<') && text.trim_end().ends_with('>')
 }

@@ -69,7 +69,11 @@ impl Failure {
             529 => "overloaded_error",
             _ => "api_error",
         };
-        json!({"type": "error", "error": {"type": kind, "message": self.message}})
+        let mut body = json!({"type": "error", "error": {"type": kind, "message": self.message}});
+        if api == Api::Gemini {
+            body["error"]["code"] = self.status.as_u16().into();
+        }
+        body
     }
 
     pub(super) fn add_headers(&self, api: Api, headers: &mut HeaderMap) {
@@ -85,6 +89,7 @@ impl Failure {
                     .insert("anthropic-ratelimit-unified-representative-claim", text("five_hour"));
                 headers.insert("anthropic-ratelimit-unified-reset", reset);
             }
+            Api::Chat | Api::Gemini => {}
             Api::Responses => {
                 headers.insert("x-codex-primary-used-percent", text("100"));
                 headers.insert("x-codex-primary-window-minutes", text("300"));

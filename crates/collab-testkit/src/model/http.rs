@@ -22,7 +22,7 @@ use super::script::{self, Reply};
 use super::sse::Events;
 use super::state::State;
 use super::tools::Tools;
-use super::{Api, Request, messages, responses};
+use super::{Api, Request, chat, gemini, messages, responses};
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
@@ -35,7 +35,14 @@ pub(super) async fn serve(stream: TcpStream, state: Arc<State>) {
 async fn route(request: hyper::Request<Incoming>, state: Arc<State>) -> hyper::Result<Response> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
+    // Gemini has the model and the way to answer in its path.
+    let in_path = head.uri.path().strip_prefix("/v1beta/models/").and_then(|it| it.split_once(':'));
     let api = match (head.method, head.uri.path()) {
+        (Method::POST, _) if in_path.is_some_and(|(_, verb)| verb == "countTokens") => {
+            return Ok(json_response(&json!({"totalTokens": 10})));
+        }
+        (Method::POST, _) if in_path.is_some() => Api::Gemini,
+        (Method::POST, "/v1/chat/completions") => Api::Chat,
         (Method::POST, "/v1/messages") => Api::Messages,
         (Method::POST, "/v1/responses") => Api::Responses,
         (Method::POST, "/v1/messages/count_tokens") => {
@@ -43,22 +50,30 @@ async fn route(request: hyper::Request<Incoming>, state: Arc<State>) -> hyper::R
         }
         _ => return Ok(refusal(Api::Messages, &Failure::passing(StatusCode::NOT_FOUND))),
     };
-    Ok(respond(api, body, state).await.unwrap_or_else(|failure| refusal(api, &failure)))
+    Ok(respond(api, in_path, body, state).await.unwrap_or_else(|failure| refusal(api, &failure)))
 }
 
-async fn respond(api: Api, raw: Bytes, state: Arc<State>) -> Result<Response, Failure> {
+async fn respond(
+    api: Api,
+    in_path: Option<(&str, &str)>,
+    raw: Bytes,
+    state: Arc<State>,
+) -> Result<Response, Failure> {
     let not_json = |error: &dyn std::error::Error| {
         Failure::bad_request(format!("the body is not JSON: {error}"))
     };
     let raw = String::from_utf8(raw.into()).map_err(|error| not_json(&error))?;
     let body: Value = serde_json::from_str(&raw).map_err(|error| not_json(&error))?;
-    let model = body["model"].as_str().unwrap_or_default().to_owned();
+    let (model, streams) = match in_path {
+        Some((model, verb)) => (model.to_owned(), verb.starts_with("stream")),
+        None => (body["model"].as_str().unwrap_or_default().to_owned(), body["stream"] == true),
+    };
     let (conversation, tools) = (Conversation::read(&body), Tools::read(&body));
     state.record(Request::new(api, &model, &conversation, &tools, raw));
     let reply = script::reply(api, &conversation, &tools, &state)?;
 
     let (client, mut chunks) = mpsc::channel(4);
-    if body["stream"] != true {
+    if !streams {
         drop(chunks);
         return Ok(json_response(&perform(api, reply, &model, Events::new(client), &state).await));
     }
@@ -77,6 +92,8 @@ async fn perform(api: Api, reply: Reply, model: &str, mut events: Events, state:
     let whole = match api {
         Api::Messages => messages::stream(reply, model, &mut events, state).await,
         Api::Responses => responses::stream(reply, model, &mut events, state).await,
+        Api::Chat => chat::stream(reply, model, &mut events, state).await,
+        Api::Gemini => gemini::stream(reply, &mut events, state).await,
     };
     events.flush().await;
     whole

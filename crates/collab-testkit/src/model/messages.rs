@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::script::{Reply, Text};
 use super::sse::{DELTA, Events, id};
 use super::state::State;
-use super::tools::Input;
 
 /// Streams the reply, and returns it as one message.
 pub(super) async fn stream(reply: Reply, model: &str, events: &mut Events, state: &State) -> Value {
@@ -17,10 +16,7 @@ pub(super) async fn stream(reply: Reply, model: &str, events: &mut Events, state
     let mut content = Vec::new();
     let stop_reason = match reply {
         Reply::Call(call) => {
-            let input = match call.input {
-                Input::Json(value) => value,
-                Input::Text(text) => text.into(),
-            };
+            let input = call.input.into_json();
             let mut block =
                 json!({"type": "tool_use", "id": id("toolu"), "name": call.name, "input": {}});
             events.push(&start(0, &block));

@@ -1,8 +1,10 @@
 //! A model that does what the prompt's directive says.
 
+mod chat;
 mod conversation;
 pub(crate) mod directive;
 mod failure;
+mod gemini;
 mod http;
 mod messages;
 mod request;
@@ -20,7 +22,7 @@ use crate::loopback::Loopback;
 use crate::waiting::{HANG_GUARD, real_sleep};
 use state::State;
 
-/// A model on loopback that speaks the Anthropic Messages and OpenAI Responses APIs, and records its requests.
+/// A model on loopback that speaks each [`Api`], and records its requests.
 ///
 /// It runs on a thread of its own until dropped. The newest directive since the model's last answer decides the
 /// reply; with none, the answer is `ok`. A directive may start anywhere in a prompt and ends with its line.
@@ -34,7 +36,7 @@ use state::State;
 /// | `@@cut WORD TEXT` | `WORD`, stopping at the limit on output; then `TEXT`, if the host goes on |
 /// | `@@quota` | HTTP 429 with `insufficient_quota` |
 /// | `@@patch FILE TEXT` | creates `FILE` with the line `TEXT` by the host's editing tool, then `ran: <output>` |
-/// | `@@tool NAME JSON` | calls any tool, then `ran: <output>`; an MCP tool is `mcp__SERVER__TOOL` on both hosts |
+/// | `@@tool NAME JSON` | calls any tool, then `ran: <output>`; an MCP tool is `mcp__SERVER__TOOL` on every host |
 /// | `@@json VALUE` | `VALUE` as structured output, in the way that the host asks for it |
 /// | `@@think TEXT` | `TEXT` as reasoning, a word to a delta, then the answer `done thinking` |
 /// | `@@stream N MS` | `N` deltas (`w0 `, `w1 `, …), `MS` milliseconds apart |
@@ -76,7 +78,7 @@ impl ScriptedModel {
         Self { state, server }
     }
 
-    /// `http://127.0.0.1:PORT`. The APIs are at `/v1/messages` and `/v1/responses`.
+    /// `http://127.0.0.1:PORT`. Each API has its vendor's path, such as `/v1/messages`.
     pub fn url(&self) -> String {
         format!("http://{}", self.server.address())
     }

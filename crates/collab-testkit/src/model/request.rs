@@ -12,10 +12,14 @@ use super::tools::Tools;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Api {
-    /// Anthropic's Messages API, which Claude Code speaks.
+    /// Anthropic's Messages API, which Claude Code and OpenCode speak.
     Messages,
     /// OpenAI's Responses API, which Codex speaks.
     Responses,
+    /// OpenAI's Chat Completions API, which Qwen Code speaks.
+    Chat,
+    /// Google's API, which Gemini CLI speaks.
+    Gemini,
 }
 
 /// One request for a reply. Cheap to clone.

@@ -30,6 +30,10 @@ impl Events {
         self.buffer.push_str(&encode(event));
     }
 
+    pub(super) fn push_data(&mut self, data: &str) {
+        self.buffer.extend(["data: ", data, "\n\n"]);
+    }
+
     pub(super) async fn flush(&mut self) {
         if !self.buffer.is_empty() {
             // If the client is gone, the task that runs this is about to be dropped.
@@ -76,7 +80,8 @@ impl Events {
 }
 
 fn encode(event: &Value) -> String {
-    format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default())
+    let name = event["type"].as_str().map(|name| format!("event: {name}\n"));
+    format!("{}data: {event}\n\n", name.unwrap_or_default())
 }
 
 /// A new id, such as `msg_…`.

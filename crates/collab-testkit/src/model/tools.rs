@@ -19,6 +19,15 @@ pub(super) enum Input {
     Text(String),
 }
 
+impl Input {
+    pub(super) fn into_json(self) -> Value {
+        match self {
+            Self::Json(value) => value,
+            Self::Text(text) => text.into(),
+        }
+    }
+}
+
 impl Call {
     fn new(name: &str, input: Input) -> Self {
         Self { namespace: None, name: name.to_owned(), input }
@@ -48,7 +57,8 @@ pub(super) struct Tools<'a>(Vec<Tool<'a>>);
 impl<'a> Tools<'a> {
     pub(super) fn read(body: &'a Value) -> Self {
         let tool = |namespace, spec: &'a Value| {
-            let name = spec["name"].as_str().or(spec["type"].as_str())?;
+            let name =
+                spec.get("function").unwrap_or(spec)["name"].as_str().or(spec["type"].as_str())?;
             Some(Tool {
                 namespace,
                 name,
@@ -57,8 +67,10 @@ impl<'a> Tools<'a> {
         };
         // For some models Codex lists the tools in the history.
         let listed = elements(&body["input"]).flat_map(|item| elements(&item["tools"]));
+        let declared =
+            elements(&body["tools"]).flat_map(|it| elements(&it["functionDeclarations"]));
         let mut tools = Vec::new();
-        for spec in elements(&body["tools"]).chain(listed) {
+        for spec in elements(&body["tools"]).chain(listed).chain(declared) {
             if spec["type"] == "namespace" {
                 tools.extend(
                     elements(&spec["tools"]).filter_map(|inner| tool(spec["name"].as_str(), inner)),
@@ -75,10 +87,13 @@ impl<'a> Tools<'a> {
     }
 
     fn find(&self, name: &str) -> Option<&Tool<'a>> {
+        // Gemini CLI writes `mcp_SERVER_TOOL`, and OpenCode `SERVER_TOOL`.
+        let short = name.replace("__", "_");
+        let spellings = [name, &short, short.trim_start_matches("mcp_")];
         self.0
             .iter()
             .find(|tool| tool.full_name() == name)
-            .or_else(|| self.0.iter().find(|tool| tool.name == name))
+            .or_else(|| self.0.iter().find(|tool| spellings.contains(&tool.name)))
     }
 
     fn offered(&self, name: &str, input: Input) -> Option<Call> {
@@ -105,24 +120,26 @@ impl<'a> Tools<'a> {
             exec["justification"] = "It may write.".into();
         }
         let script = format!("text((await tools.exec_command({exec})).output)");
-        self.offered(
-            "Bash",
-            Input::Json(json!({"command": command, "description": "scripted command"})),
-        )
-        .or_else(|| self.offered("exec_command", Input::Json(exec)))
-        // Most of Codex's catalogue models reach tools only through JavaScript.
-        .or_else(|| self.offered("exec", Input::Text(script)))
+        let input = json!({"command": command, "description": "scripted command"});
+        ["Bash", "bash", "run_shell_command"]
+            .into_iter()
+            .find_map(|name| self.offered(name, Input::Json(input.clone())))
+            .or_else(|| self.offered("exec_command", Input::Json(exec)))
+            // Most of Codex's catalogue models reach tools only through JavaScript.
+            .or_else(|| self.offered("exec", Input::Text(script)))
     }
 
     pub(super) fn create_file(&self, file: &str, line: &str) -> Option<Call> {
         let patch = format!("*** Begin Patch\n*** Add File: {file}\n+{line}\n*** End Patch");
-        self.offered(
-            "Write",
-            Input::Json(json!({"file_path": file, "content": format!("{line}\n")})),
-        )
-        .or_else(|| self.offered("apply_patch", Input::Text(patch.clone())))
-        // Codex offers an unknown model no `apply_patch`, but takes this command for one and runs no shell.
-        .or_else(|| self.shell(&format!("apply_patch <<'PATCH'\n{patch}\nPATCH"), false))
+        let write = |(name, key): (&str, &str)| {
+            self.offered(name, Input::Json(json!({key: file, "content": format!("{line}\n")})))
+        };
+        [("Write", "file_path"), ("write_file", "file_path"), ("write", "filePath")]
+            .into_iter()
+            .find_map(write)
+            .or_else(|| self.offered("apply_patch", Input::Text(patch.clone())))
+            // Codex offers an unknown model no `apply_patch`, but takes this command for one and runs no shell.
+            .or_else(|| self.shell(&format!("apply_patch <<'PATCH'\n{patch}\nPATCH"), false))
     }
 
     /// Claude Code takes structured output by a tool, Codex as the answer's text.

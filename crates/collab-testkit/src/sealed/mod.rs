@@ -1,5 +1,6 @@
 //! A place where a real host reaches nothing but the scripted model.
 
+mod acp;
 mod hosts;
 mod processes;
 
@@ -30,6 +31,7 @@ pub struct Sealed {
     retries: u32,
     /// The variable that gives Claude Code its placeholder for a login.
     claude_login: &'static str,
+    agents_variables: Vec<(String, String)>,
     _folder: TempDir,
 }
 
@@ -71,6 +73,27 @@ impl Sealed {
     #[must_use]
     pub fn with_claude_subscription(mut self) -> Self {
         self.claude_login = "CLAUDE_CODE_OAUTH_TOKEN";
+        self
+    }
+
+    /// Also seals `"gemini"`, `"opencode"` or `"qwen"`, and puts it on the `PATH`.
+    ///
+    /// # Panics
+    ///
+    /// If [`install_acp_agent`](crate::install_acp_agent) has not put it beside the hosts.
+    #[must_use]
+    pub fn with_acp_agent(mut self, name: &str) -> Self {
+        let (file, settings, variables) = acp::setup(name, &self.model.url());
+        let (file, program) = (self.home.join(file), self.hosts.join(name).join("bin").join(name));
+        assert!(
+            program.is_file(),
+            "{name} is not installed; run `cargo xtask hosts --install-only`"
+        );
+        fs::create_dir_all(file.with_file_name(""))
+            .and_then(|()| fs::write(file, settings.to_string()))
+            .and_then(|()| std::os::unix::fs::symlink(program, self.root.join("bin").join(name)))
+            .unwrap_or_else(|error| panic!("cannot seal {name}: {error}"));
+        self.agents_variables.extend(variables);
         self
     }
 
@@ -139,7 +162,8 @@ impl Sealed {
             ("CLAUDE_CODE_MAX_RETRIES", self.retries.to_string()),
             ("DISABLE_AUTOUPDATER", "1".into()),
         ];
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        let variables = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
+        variables.chain(self.agents_variables.clone()).collect()
     }
 
     /// A command that runs in [`project`](Self::project) with only [`env`](Self::env).
@@ -182,6 +206,7 @@ impl Sealed {
             project,
             retries: 0,
             claude_login: "ANTHROPIC_API_KEY",
+            agents_variables: Vec::new(),
             _folder: folder,
         };
         sealed.configure_codex()?;

@@ -384,7 +384,7 @@ impl SessionBuilder {
         };
         let cwd = real_directory(&self.cwd.clone().or(cwd).unwrap_or_else(|| ".".into())).await?;
         let settings = inherited.with(&self.changes().await?);
-        support::check_settings(&*self.host, settings.for_host())?;
+        support::check_settings(&*self.host, &settings)?;
         Ok(Draft {
             id: SessionId::random(),
             name: self.name.clone(),

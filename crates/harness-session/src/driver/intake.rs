@@ -183,7 +183,7 @@ impl Driver {
             state.profile.check_successor(profile)?;
         }
         let settings = state.settings.with(&request.changes);
-        let check_settings = || support::check_settings(&*self.host()?, settings.for_host());
+        let check_settings = || support::check_settings(&*self.host()?, &settings);
         match &request.command {
             Command::Send { prompt, .. } => {
                 if let Some(turn) = keys::spent_on(&*self.context.store, prompt).await? {

@@ -7,7 +7,7 @@ use crate::{Denial, Notice, Outcome, SteerFate, Subject, ToolCall, ToolResult, U
 /// Something that the host did, in neutral terms.
 ///
 /// The adapter names each turn by the id that it was sent with, found by the host's echo of that id
-/// and never by order. Events may repeat, come before [`send`](super::Connection::send) returns, or
+/// if there is one. Events may repeat, come before [`send`](super::Connection::send) returns, or
 /// trail the turn's end.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]

@@ -108,11 +108,13 @@ pub trait Connection: Send + Sync + 'static {
     /// usable history under the id.
     async fn open(&self) -> Result<Opened, Error>;
 
-    /// Sends a prompt, once, with `turn` as the id that the host echoes and keeps.
+    /// Sends a prompt, once, with `turn` as the id that the host echoes and keeps if it can.
     async fn send(&self, turn: TurnId, prompt: &Prompt) -> Result<(), Error>;
 
-    /// Sends more text to a running turn, once, under its own id.
-    async fn steer(&self, turn: TurnId, steer: TurnId, prompt: &Prompt) -> Result<(), Error>;
+    /// Sends more text to a running turn, once, under its own id. It takes [`Feature::Steer`].
+    async fn steer(&self, _turn: TurnId, _steer: TurnId, _prompt: &Prompt) -> Result<(), Error> {
+        Err(Feature::Steer.refusal("this host"))
+    }
 
     /// Asks the host to end the turn, and to drop steers that wait. Only the turn's terminal event
     /// says that it did.
@@ -124,7 +126,12 @@ pub trait Connection: Send + Sync + 'static {
 
     /// Looks each id up in the host's complete history, and answers in the same order. The id of a
     /// turn that the host began by itself is [`Recorded::Absent`], unless the adapter can find it again.
-    async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error>;
+    ///
+    /// Leave this out if the history cannot show that a turn ended. A turn that a crash cuts is
+    /// then lost, even if the host had finished it.
+    async fn history(&self, ids: &[TurnId]) -> Result<Vec<Recorded>, Error> {
+        Ok(vec![Recorded::Unfinished; ids.len()])
+    }
 
     /// Stops the process tree. It overtakes every other call, and may be repeated.
     async fn stop(&self, grace: Grace) -> StopReport;
@@ -177,6 +184,10 @@ pub enum Feature {
     BackgroundWork,
     /// Declining what it would have done without asking.
     Declines,
+    /// Usage as each model request ends, so that a budget can end a turn.
+    Budget,
+    /// Giving up on a model request that fails, and saying how it failed.
+    FailureKinds,
     /// Slash commands and mentions in a prompt.
     InterpretedPrompts,
     /// Reading about conversations in its files.

@@ -27,6 +27,9 @@ pub struct Profile {
     pub host: String,
     /// Its program.
     pub binary: PathBuf,
+    /// The program's arguments, for a host that is known only by its command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Vec<String>>,
     /// The folder where it keeps its conversations.
     pub home: Option<PathBuf>,
     /// Whether the caller named that folder, rather than the environment.
@@ -65,7 +68,7 @@ impl Profile {
 /// The part of an adapter that finds its program and builds its environment.
 #[derive(Clone)]
 pub struct Program {
-    host: &'static str,
+    host: String,
     home_variable: &'static str,
     default_home: &'static str,
     install_hint: &'static str,
@@ -78,16 +81,16 @@ pub struct Program {
 
 impl Program {
     /// The program called `host` on `PATH`. Its home is in `home_variable`, else in `default_home`
-    /// under the user's own. `install_hint` is a command that installs it.
+    /// under the user's own. `install_hint` is a command that installs it, or empty.
     pub fn new(
-        host: &'static str,
+        host: &str,
         home_variable: &'static str,
         default_home: &'static str,
         install_hint: &'static str,
     ) -> Self {
         let (binary, declared) = (host.into(), BTreeMap::new());
         Self {
-            host,
+            host: host.to_owned(),
             home_variable,
             default_home,
             install_hint,
@@ -172,8 +175,9 @@ impl Program {
     /// The record of this program, with the adapter's own options.
     pub fn profile(&self, options: Value) -> Result<Profile, Error> {
         Ok(Profile {
-            host: self.host.to_owned(),
+            host: self.host.clone(),
             binary: self.binary()?,
+            arguments: None,
             home: self.home().ok(),
             home_chosen: self.home.is_some(),
             environment_cleared: self.cleared,
@@ -227,9 +231,13 @@ impl Program {
     }
 
     fn missing(&self, cause: &str) -> Error {
-        let (binary, hint) = (self.binary.display(), self.install_hint);
+        let hint = match self.install_hint {
+            "" => String::new(),
+            command => format!(" with `{command}`"),
+        };
+        let binary = self.binary.display();
         let message = format!(
-            "cannot run {binary}: {cause}; install it with `{hint}`, or give the path of its binary"
+            "cannot run {binary}: {cause}; install it{hint}, or give the path of its binary"
         );
         Error::new(Code::HostMissing, message)
     }

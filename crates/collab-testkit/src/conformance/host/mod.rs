@@ -23,11 +23,15 @@ mod turns;
 pub use self::{conversations::*, options::*, stage::Stage, turns::*};
 use crate::waiting::guarded;
 
-/// Makes a `#[test]` of each rule in [`conformance::host`](crate::conformance::host).
+/// Makes a `#[test]` of each rule in [`conformance::host`](crate::conformance::host). An attribute
+/// before the function's name, such as `#[ignore]`, goes on each.
 #[macro_export]
 macro_rules! host_conformance {
     ($fresh:path) => {
-        $crate::host_conformance! { $fresh:
+        $crate::host_conformance! { #[cfg(test)] $fresh }
+    };
+    (#[$attribute:meta] $fresh:path) => {
+        $crate::host_conformance! { #[$attribute] $fresh:
             answers_and_reasoning_stream_and_each_turn_has_its_own_usage,
             only_an_accepted_command_runs,
             a_steer_reaches_the_model_once_and_its_fate_is_told,
@@ -47,8 +51,9 @@ macro_rules! host_conformance {
             structured_output_is_held_to_its_schema,
         }
     };
-    ($fresh:path: $($rule:ident,)*) => {$(
+    (#[$attribute:meta] $fresh:path: $($rule:ident,)*) => {$(
         #[test]
+        #[$attribute]
         fn $rule() {
             $crate::conformance::host::run($fresh(), $crate::conformance::host::$rule);
         }

@@ -19,7 +19,7 @@ const PNG: &[u8] =
 pub async fn a_listed_model_and_effort_apply_from_the_next_turn(stage: &Stage) {
     let listed = stage.given(Feature::ListModels, stage.host.models().await);
     stage.assert_nothing_runs();
-    let other = listed.map_or("another-model".to_owned(), |models| {
+    let other = listed.map_or(stage.other_model.clone(), |models| {
         assert_eq!(models.iter().filter(|model| model.is_default).count(), 1, "{models:#?}");
         let mut others = models.into_iter().filter(|model| !model.is_default);
         others.rfind(|model| model.efforts.contains(&"low".into())).expect("a second model").id

@@ -21,6 +21,7 @@ use crate::{Call, FakeHost, Sealed};
 pub struct Stage {
     pub(super) host: Arc<dyn Host>,
     pub(super) may_write: Permissions,
+    pub(super) other_model: String,
     store: Arc<dyn Store>,
     sessions: RefCell<Vec<Session>>,
     backdrop: Backdrop,
@@ -50,10 +51,17 @@ impl Stage {
         Self::new(host.clone().into_host(), FakeHost::unasked(), Backdrop::Fake(host, folder))
     }
 
+    /// Names a model other than its default, for a host that lists none and does not take just any.
+    #[must_use]
+    pub fn with_other_model(self, model: &str) -> Self {
+        Self { other_model: model.to_owned(), ..self }
+    }
+
     fn new(host: Arc<dyn Host>, may_write: Permissions, backdrop: Backdrop) -> Self {
         Self {
             host,
             may_write,
+            other_model: "another-model".to_owned(),
             store: Memory::new().into_store(),
             sessions: RefCell::default(),
             backdrop,
@@ -127,7 +135,10 @@ impl Stage {
     pub(super) async fn model_input(&self, session: &Session, text: &str) -> String {
         match &self.backdrop {
             Backdrop::Sealed(sealed) => {
-                sealed.model().wait_for_prompt(text).await.body().unwrap().to_owned()
+                let request = sealed.model().wait_for_prompt(text).await;
+                let mut input = request.json().unwrap();
+                input["model"] = request.model().into();
+                input.to_string()
             }
             Backdrop::Fake(host, _) => {
                 let (mut settings, mut images) = (None, Vec::new());

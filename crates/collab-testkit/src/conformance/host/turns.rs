@@ -101,12 +101,16 @@ pub async fn an_interrupt_ends_a_turn_even_right_after_its_send(stage: &Stage) {
     say(&session, "onward").await;
 }
 
-/// HTTP 401 and 429 from the model are failures of their kinds.
+/// HTTP 401 and 429 from the model are failures of their kinds. A host without
+/// [`Feature::FailureKinds`] only has to fail on a 401.
 pub async fn failures_are_typed_and_the_conversation_goes_on(stage: &Stage) {
     let session = stage.open().await;
     for (status, kind) in [(401, FailureKind::Auth), (429, FailureKind::RateLimit)] {
         let outcome = outcome(&session, format!("@@fail {status}")).await;
         assert_eq!(outcome.ending, Ending::Failed, "{outcome:#?}");
+        if !stage.host.supports(Feature::FailureKinds) {
+            break;
+        }
         assert_eq!(outcome.error.as_ref().unwrap().kind, kind, "{outcome:#?}");
     }
     say(&session, "onward").await;
