@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
-use collab_testkit::{PostgresCluster, Proxy, eventually};
+use collab_testkit::{ClusterOptions, PostgresCluster, Proxy, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -221,10 +221,20 @@ async fn a_turn_and_a_check_on_a_node_are_cancelled_from_another_machine() {
     far.no_process_is_left().await;
 }
 
-/// Runs tests of this binary again, as they are, with a PostgreSQL database for their store.
 #[tokio::test]
 async fn session_and_task_tests_pass_unchanged_on_postgres() {
     let Some(cluster) = PostgresCluster::shared().await else { return };
+    run_tests_on(&cluster).await;
+}
+
+#[tokio::test]
+async fn session_and_task_tests_pass_unchanged_through_a_pooler() {
+    let Some(cluster) = ClusterOptions::default().pooled(2).start().await else { return };
+    run_tests_on(&cluster).await;
+}
+
+/// Runs tests of this binary again, as they are, with a PostgreSQL database for their store.
+async fn run_tests_on(cluster: &PostgresCluster) {
     let sample = [
         "detached::of_four_racing_answers_one_is_delivered::codex",
         "detached::a_closed_terminal_leaves_the_turn_running::claude",

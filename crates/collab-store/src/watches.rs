@@ -20,15 +20,25 @@ pub(crate) const SLOW_POLL: Duration = Duration::from_secs(2);
 
 /// A store's way to learn of one stream's commits.
 pub(crate) trait Probe: Send + 'static {
-    /// The stream's state. Any later commit ends the next `wait`, unless its wake-up is lost.
-    fn look(&mut self) -> impl Future<Output = Result<StreamState, StoreError>> + Send;
+    /// The stream's [`position`]. Any later commit ends the next `wait`, unless its wake-up is lost.
+    fn look(&mut self) -> impl Future<Output = Progress> + Send;
 
     /// Returns on a wake-up.
     fn wait(&mut self) -> impl Future<Output = ()> + Send;
 }
 
-/// The head's position, which removal takes to the maximum.
+/// The position of a removed stream, which is beyond every other.
+pub(crate) const REMOVED: u64 = u64::MAX;
+
 type Progress = Result<u64, StoreError>;
+
+pub(crate) fn position(state: StreamState) -> u64 {
+    match state {
+        StreamState::Absent => 0,
+        StreamState::Live { head, .. } => head.position(),
+        StreamState::Removed => REMOVED,
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Watches(Arc<Mutex<HashMap<StreamName, Entry>>>);
@@ -48,7 +58,7 @@ impl Watches {
     ) -> Result<(), StoreError> {
         let mut progress = self.subscribe(stream, probe);
         let is_news = |progress: &Progress| {
-            progress.as_ref().map_or(true, |&position| position > seen || position == u64::MAX)
+            progress.as_ref().map_or(true, |&position| position > seen || position == REMOVED)
         };
         match progress.wait_for(is_news).await {
             Ok(progress) => progress.clone().map(drop),
@@ -78,9 +88,7 @@ impl Watches {
     async fn run(self, stream: StreamName, mut probe: impl Probe, sender: watch::Sender<Progress>) {
         loop {
             let position = match probe.look().await {
-                Ok(StreamState::Absent) => 0,
-                Ok(StreamState::Live { head, .. }) => head.position(),
-                Ok(StreamState::Removed) => u64::MAX,
+                Ok(position) => position,
                 Err(error) => {
                     self.entries().remove(&stream);
                     sender.send_modify(|progress| *progress = Err(error));

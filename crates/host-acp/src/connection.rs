@@ -209,6 +209,7 @@ impl Connection for AcpConnection {
         let name = |model: Setting| {
             model.offered.into_iter().find(|(id, _)| *id == model.current).map(|(_, name)| name)
         };
+        opened.forgets_cut_turns = true;
         opened.model = self.launch.settings.model.clone().or(model.and_then(name));
         opened.notices.extend(resume_method(&greeting).is_none().then(|| NO_RESUME.to_owned()));
         let _ = self.greeting.set(greeting);

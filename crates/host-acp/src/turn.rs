@@ -86,6 +86,8 @@ impl Turn {
                 self.tell(Activity::Text(text.to_owned()));
             }
             (Some("agent_thought_chunk"), Some(text)) => {
+                // A thought may start with its heading in bold, even if it has none.
+                let text = text.strip_prefix("****\n").unwrap_or(text);
                 self.tell(Activity::Reasoning(text.to_owned()))
             }
             (Some("tool_call" | "tool_call_update"), _) => match Call::deserialize(update) {

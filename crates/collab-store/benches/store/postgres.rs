@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use collab_core::store::{Store, StreamName};
+use collab_core::store::{Cursor, Store, StreamName};
 use collab_store::Postgres;
 use collab_testkit::ClusterOptions;
 use futures_util::future::try_join_all;
@@ -19,8 +19,10 @@ enum Sharing {
     Shared,
     /// One each, as in workers.
     Apart,
-    /// One each, and each follows its stream, so that every commit notifies.
-    Followed,
+    /// One each, and another that reads every record of all, as a node does.
+    FollowedByOne,
+    /// One each, and for each another that reads every record, as `collab run` does.
+    FollowedByMany,
 }
 
 pub(crate) async fn run() -> Result {
@@ -35,7 +37,8 @@ pub(crate) async fn run() -> Result {
         for (sharing, label) in [
             (Sharing::Shared, "shared"),
             (Sharing::Apart, "their own"),
-            (Sharing::Followed, "their own, every stream followed"),
+            (Sharing::FollowedByOne, "their own, all followed by one process"),
+            (Sharing::FollowedByMany, "their own, each followed by another process"),
         ] {
             let (rate, delays) = commits(&cluster.database().await, writers, sharing).await?;
             let (ratio, delays) = (rate / plain, spread(delays));
@@ -70,14 +73,26 @@ async fn commits(url: &str, writers: usize, sharing: Sharing) -> Result<(f64, Ve
         stores.push(if shared { stores[0].clone() } else { Postgres::connect(url).await? });
     }
     let (mut writers, mut waiters) = (Vec::new(), tokio::task::JoinSet::new());
+    let mut follower = Postgres::connect(url).await?;
     for (n, store) in stores.iter().enumerate() {
         writers.push(Writer::new(store, StreamName::new("bench", n)).await?);
         // A worker always waits on its inbox.
-        let kind = if sharing == Sharing::Followed { "bench" } else { "inbox" };
-        let (store, stream) = (store.clone(), StreamName::new(kind, n));
-        waiters.spawn(async move { store.changed(&stream, u64::MAX).await });
+        let (store, inbox) = (store.clone(), StreamName::new("inbox", n));
+        waiters.spawn(async move { store.changed(&inbox, 0).await });
+        match sharing {
+            Sharing::Shared | Sharing::Apart => continue,
+            Sharing::FollowedByOne => {}
+            Sharing::FollowedByMany => follower = Postgres::connect(url).await?,
+        }
+        let (store, mut cursor) = (follower.clone(), Cursor::after(StreamName::new("bench", n), 0));
+        waiters.spawn(async move {
+            loop {
+                cursor.follow(&store).await?;
+            }
+        });
     }
-    let (follower, stamps) = (Postgres::connect(url).await?, StreamName::new("stamps", 0));
+    // The follower that is timed is one of those under load.
+    let stamps = StreamName::new("stamps", 0);
     let alone = rate(&mut writers, async |it| it.append(RECORD, true).await).await?;
     let endless = try_join_all(writers.iter_mut().map(async |writer| -> Result<Infallible> {
         loop {
@@ -88,6 +103,7 @@ async fn commits(url: &str, writers: usize, sharing: Sharing) -> Result<(f64, Ve
         async { try_join!(follow_stamps(&follower, stamps.clone()), stamp(&stores[0], stamps)) };
     let (delays, ()) =
         tokio::select! { timed = timed => timed, Err(error) = endless => Err(error) }?;
+    waiters.try_join_next().transpose()?.transpose()?;
     Ok((alone, delays))
 }
 

@@ -8,8 +8,8 @@ use tokio_postgres::Row;
 use super::{connection::Connection, fault::Fault, schema};
 use crate::row::{headless, overgrown, signed};
 
-pub(super) const SQL: &str = "SELECT * FROM collab.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, \
-    $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)";
+const SQL: &str = "SELECT * FROM collab.commit(collab.writer($1), $2, $3, $4, $5, $6, $7, $8, $9, $10, \
+    $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)";
 
 /// A batch takes no more commits once it has this many bytes.
 const FULL: usize = 1024 * 1024;
@@ -37,6 +37,11 @@ pub(super) async fn send(
     connection: &Connection,
     commits: &[&Commit],
 ) -> Result<Vec<Result<(), StoreError>>, Fault> {
+    if let [commit] = commits
+        && append(connection, commit).await?
+    {
+        return Ok(vec![Ok(())]);
+    }
     let (mut fences, mut appends, mut records, mut keys) = (vec![], vec![], vec![], vec![]);
     for (number, commit) in (0_i32..).zip(commits) {
         fences.extend(
@@ -83,12 +88,49 @@ pub(super) async fn send(
     let mut outcomes = vec![Ok(()); commits.len()];
     // Backwards, so that a commit is left with its first refusal.
     for row in refusals.iter().rev() {
-        let Some((index, error)) = refusal(row, commits) else {
-            return Err(Fault::Lost("the server's answer is malformed".into()));
-        };
+        let (index, error) = refusal(row, commits).ok_or_else(malformed)?;
         outcomes[index] = Err(error);
     }
     Ok(outcomes)
+}
+
+/// Tries the short way that serves a worker's usual commit. False says that nothing was written.
+async fn append(connection: &Connection, commit: &Commit) -> Result<bool, Fault> {
+    const SQL: &str = "SELECT collab.append(collab.writer($1), $2, $3, $4, $5, $6, $7)";
+    let ([lease], [append], [], []) =
+        (commit.fences(), commit.appends(), commit.keys(), commit.releases())
+    else {
+        return Ok(false);
+    };
+    let [record] = append.records() else { return Ok(false) };
+    if lease.name() != append.name()
+        || append.removes()
+        || record.is_checkpoint()
+        || record.position() == 1
+    {
+        return Ok(false);
+    }
+    let (before, after) = (append.expected().digest(), append.head().digest());
+    let rows = connection
+        .query(
+            SQL,
+            &[
+                &schema::program(),
+                &append.name().as_str(),
+                &signed(lease.fence()),
+                &signed(record.position()),
+                &&before.as_bytes()[..],
+                &&after.as_bytes()[..],
+                &record.bytes(),
+            ],
+        )
+        .await?;
+    let answer = rows.first().and_then(|row| row.try_get(0).ok());
+    answer.ok_or_else(malformed)
+}
+
+fn malformed() -> Fault {
+    Fault::Lost("the server's answer is malformed".into())
 }
 
 fn numbers<R>(rows: &[(i32, R)]) -> Vec<i32> {

@@ -1,151 +1,107 @@
-//! One connection: its prepared statements, and the streams that it listens to.
+//! One connection. It keeps nothing on the server between transactions, so a pooler can carry it.
 
-use std::{
-    collections::HashMap,
-    future::poll_fn,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicBool, Ordering},
 };
 
-use collab_core::store::StreamName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::{Notify, watch},
+    sync::mpsc,
 };
-use tokio_postgres::{AsyncMessage, Client, Row, Socket, Statement, types::ToSql};
+use tokio_postgres::{
+    Client, Row, Socket,
+    types::{ToSql, Type},
+};
 
 use super::fault::Fault;
 
-/// Whatever the server's defaults: locks are followed by a fresh snapshot, commits are durable, a
-/// vanished client soon loses its locks, and plans made for empty tables still suit large ones.
-const SESSION: &str = "
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SET idle_in_transaction_session_timeout = '10s';
-    SET lock_timeout = '30s';
-    SET tcp_keepalives_idle = 5;
-    SET tcp_keepalives_interval = 2;
-    SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = '11s';
-    SET plan_cache_mode = force_generic_plan;
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET enable_hashjoin = off;
-    SET enable_mergejoin = off;
-    SET max_parallel_workers_per_gather = 0;
-    SET jit = off";
+/// The server's code for a write in a transaction of another isolation level.
+const WRONG_ISOLATION: &str = "CLB02";
 
-pub(super) type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+/// A value that knows its type, which spares preparing its statement.
+pub(super) trait Parameter: ToSql + Sync {
+    fn sql_type(&self) -> Type;
+}
+
+impl<T: ToSql + Sync> Parameter for T {
+    fn sql_type(&self) -> Type {
+        let scalars = [Type::INT8, Type::TEXT, Type::BYTEA];
+        let arrays = [
+            Type::INT4_ARRAY,
+            Type::INT8_ARRAY,
+            Type::TEXT_ARRAY,
+            Type::BYTEA_ARRAY,
+            Type::BOOL_ARRAY,
+        ];
+        scalars.into_iter().chain(arrays).find(T::accepts).unwrap_or(Type::UNKNOWN)
+    }
+}
+
+pub(super) type Parameters<'a> = &'a [&'a dyn Parameter];
 
 pub(super) struct Connection {
     pub(super) client: Client,
-    statements: Mutex<HashMap<&'static str, Statement>>,
-    shared: Arc<Shared>,
-    /// Keeps `LISTEN` and `UNLISTEN` in the order of the changes to `listeners`.
-    subscribing: tokio::sync::Mutex<()>,
-}
-
-/// What the task that drives the socket sees too.
-#[derive(Default)]
-struct Shared {
-    listeners: Mutex<HashMap<StreamName, watch::Sender<()>>>,
-    abandoned: AtomicBool,
-    hang_up: Notify,
+    is_abandoned: AtomicBool,
+    /// Whether the server's default isolation level has turned out not to suit writes.
+    names_isolation: AtomicBool,
+    hang_up: mpsc::Sender<()>,
 }
 
 impl Connection {
-    pub(super) async fn start(
+    pub(super) fn start(
         client: Client,
-        mut wire: tokio_postgres::Connection<
+        wire: tokio_postgres::Connection<
             Socket,
             impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         >,
-    ) -> Result<Self, Fault> {
-        let shared = Arc::new(Shared::default());
-        let connection = Self {
-            client,
-            statements: Mutex::default(),
-            shared: shared.clone(),
-            subscribing: tokio::sync::Mutex::default(),
-        };
+    ) -> Self {
+        let (hang_up, mut hung_up) = mpsc::channel(1);
         tokio::spawn(async move {
-            let drive = async {
-                while let Some(Ok(message)) = poll_fn(|context| wire.poll_message(context)).await {
-                    if let AsyncMessage::Notification(notice) = message
-                        && let Some(listener) =
-                            lock(&shared.listeners).get(&StreamName::from_stored(notice.payload()))
-                    {
-                        listener.send_replace(());
-                    }
-                }
-            };
             // An idle connection says goodbye first; a silent one cannot.
             tokio::select! {
                 biased;
-                () = drive => {}
-                () = shared.hang_up.notified() => {}
+                _ = wire => {}
+                _ = hung_up.recv() => {}
             }
-            drop(wire);
-            lock(&shared.listeners).clear();
         });
-        connection.client.batch_execute(SESSION).await?;
-        Ok(connection)
+        Self { client, is_abandoned: false.into(), names_isolation: false.into(), hang_up }
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.client.is_closed() && !self.shared.abandoned.load(Ordering::Acquire)
+        !self.client.is_closed() && !self.is_abandoned.load(Ordering::Acquire)
     }
 
     /// Closes the socket, which fails every call that waits on it.
     pub(super) fn abandon(&self) {
-        self.shared.abandoned.store(true, Ordering::Release);
-        self.shared.hang_up.notify_one();
+        self.is_abandoned.store(true, Ordering::Release);
+        let _ = self.hang_up.try_send(());
     }
 
-    pub(super) async fn prepare(&self, sql: &'static str) -> Result<Statement, Fault> {
-        if let Some(statement) = lock(&self.statements).get(sql) {
-            return Ok(statement.clone());
-        }
-        let statement = self.client.prepare(sql).await?;
-        Ok(lock(&self.statements).entry(sql).or_insert(statement).clone())
-    }
-
+    /// Runs one statement, as a transaction of its own, in one round trip.
     pub(super) async fn query(
         &self,
-        sql: &'static str,
+        sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, Fault> {
-        Ok(self.client.query(&self.prepare(sql).await?, parameters).await?)
-    }
-
-    /// Marked at each later commit to the stream, and closed with the connection.
-    pub(super) async fn listen(&self, stream: &StreamName) -> Result<watch::Receiver<()>, Fault> {
-        let _in_order = self.subscribing.lock().await;
-        let (receiver, unwatched) = {
-            let mut listeners = lock(&self.shared.listeners);
-            if let Some(listener) = listeners.get(stream) {
-                return Ok(listener.subscribe());
-            }
-            let unwatched = listeners.extract_if(|_, listener| listener.is_closed());
-            let unwatched: Vec<_> = unwatched.map(|(stream, _)| stream.to_string()).collect();
-            (listeners.entry(stream.clone()).or_default().subscribe(), unwatched)
-        };
-        match self.query("SELECT collab.watch($1, $2)", &[&stream.as_str(), &unwatched]).await {
-            // A standby cannot listen. The slow poll still serves.
-            Ok(_) | Err(Fault::Fatal(_)) => Ok(receiver),
-            Err(fault) => {
-                self.abandon();
-                Err(fault)
+        let typed: Vec<_> =
+            parameters.iter().map(|&it| (it as &(dyn ToSql + Sync), it.sql_type())).collect();
+        if !self.names_isolation.load(Ordering::Relaxed) {
+            match self.client.query_typed(sql, &typed).await {
+                Err(error) if error.code().is_some_and(|it| it.code() == WRONG_ISOLATION) => {
+                    self.names_isolation.store(true, Ordering::Relaxed);
+                }
+                outcome => return Ok(outcome?),
             }
         }
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.abandon();
+        // All are sent at once, so no transaction stays open for a client that vanishes.
+        let (begun, rows, committed) = tokio::join!(
+            biased;
+            self.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"),
+            self.client.query_typed(sql, &typed),
+            self.client.batch_execute("COMMIT"),
+        );
+        Ok(begun.and(rows).and_then(|rows| committed.map(|()| rows))?)
     }
 }
 

@@ -25,7 +25,7 @@ use self::{
     connection::Connection,
     fault::Fault,
     link::{Link, Patience},
-    probe::NotifyProbe,
+    probe::Poller,
     read::{Reader, storable},
     schema::{STEPS, program},
     server::Server,
@@ -43,8 +43,8 @@ const READS_IN_FLIGHT: usize = 32;
 
 /// A store in the schema `collab` of a PostgreSQL database, shared by any number of machines.
 ///
-/// Clones share at most two connections: one reads and listens, and one, made when first needed,
-/// writes. Their commits share round trips. Every commit is synced, since here a writer can outlive
+/// Clones share at most two connections: one reads, and one, made when first needed, writes. Both may
+/// go through a pooler in transaction mode. Commits share round trips. Every commit is synced, since here a writer can outlive
 /// the server's crash. The store works for as long as the runtime that connected it.
 #[derive(Clone)]
 pub struct Postgres {
@@ -52,6 +52,7 @@ pub struct Postgres {
     writing: Arc<Link>,
     commits: Arc<Queue<Write, ()>>,
     watches: Watches,
+    poller: Poller,
 }
 
 impl Postgres {
@@ -110,6 +111,7 @@ impl Postgres {
             commits: Arc::new(writer::spawn(writing.clone())),
             writing,
             watches: Watches::default(),
+            poller: Poller::default(),
         })
     }
 }
@@ -142,7 +144,9 @@ impl Store for Postgres {
         commit.check_limits()?;
         let patience = self.reader.patience;
         let outcome = self.commits.submit(Write { commit: commit.clone(), patience }, patience.0);
-        outcome.await.unwrap_or_else(|| Err(self.writing.gave_up(patience)))
+        outcome.await.unwrap_or_else(|| Err(self.writing.gave_up(patience)))?;
+        self.poller.announce(commit);
+        Ok(())
     }
 
     async fn read(
@@ -159,8 +163,7 @@ impl Store for Postgres {
     }
 
     async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
-        let probe = || NotifyProbe::new(self.reader.clone(), stream.clone());
-        self.watches.changed(stream, seen, probe).await
+        self.watches.changed(stream, seen, || self.poller.probe(&self.reader, stream)).await
     }
 
     async fn newest(
@@ -197,7 +200,7 @@ impl Store for Postgres {
             .writing
             .query(
                 self.reader.patience,
-                "SELECT fence FROM collab.acquire($1, $2, $3, $4, $5) fence WHERE fence IS NOT NULL",
+                "SELECT fence FROM collab.acquire(collab.writer($1), $2, $3, $4, $5) fence WHERE fence IS NOT NULL",
                 &[&program(), &name.as_str(), &holder, &millis(time), &dead.map(signed)],
             )
             .await?;
@@ -213,7 +216,7 @@ impl Store for Postgres {
             .writing
             .query(
                 self.reader.patience,
-                "SELECT FROM collab.renew($1, $2, $3, $4) renewed WHERE renewed",
+                "SELECT FROM collab.renew(collab.writer($1), $2, $3, $4) renewed WHERE renewed",
                 &[&program(), &name, &signed(lease.fence()), &millis(time)],
             )
             .await?;

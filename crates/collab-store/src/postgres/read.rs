@@ -1,4 +1,5 @@
-//! The queries. Each is one statement, and so sees one instant.
+//! The queries. Each is one statement, and so sees one instant. Each is written so that the planner
+//! takes an index whatever its statistics say.
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ impl Reader {
     pub(super) async fn state(&self, stream: &StreamName) -> Result<StreamState, StoreError> {
         const SQL: &str = "
             SELECT s.position, s.digest, s.checkpoint, s.removed,
-                s.removed IS NOT false AND EXISTS (SELECT FROM collab.records WHERE stream = $2)
+                s.removed IS NOT false AND (SELECT min(position) FROM collab.records WHERE stream = $2) IS NOT NULL
             FROM (SELECT) one LEFT JOIN collab.streams s ON s.name = $2 WHERE collab.admits_reader($1)";
         let Some(name) = storable(stream.as_str()) else { return Ok(StreamState::Absent) };
         self.query(SQL, &[&program(), &name], |rows| state(stream, rows)).await
@@ -40,32 +41,36 @@ impl Reader {
     ) -> Result<Page, StoreError> {
         const SQL: &str = "
             SELECT s.position, s.digest, s.checkpoint, s.removed,
-                s.removed IS NOT false AND EXISTS (SELECT FROM collab.records WHERE stream = $2),
+                s.removed IS NOT false AND (SELECT min(position) FROM collab.records WHERE stream = $2) IS NOT NULL,
                 r.position, r.digest, r.previous, r.checkpoint, r.bytes
             FROM (SELECT) one LEFT JOIN collab.streams s ON s.name = $2 LEFT JOIN (
                 SELECT *, sum(length(bytes)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total
-                FROM collab.records WHERE stream = $2 AND position > $3 ORDER BY position LIMIT $4
+                FROM collab.records WHERE stream = $2 AND position > $3 AND position <= $4
             ) r ON r.total - length(r.bytes) < $5
             WHERE collab.admits_reader($1) ORDER BY r.position";
         let Some(name) = storable(stream.as_str()) else {
             return Ok(Page::new(StreamState::Absent, Vec::new()));
         };
-        let (after, limit) = (signed(after), signed(limit.min(PAGE_RECORDS)));
-        self.query(SQL, &[&program(), &name, &after, &limit, &signed(Page::MAX_BYTES)], |rows| {
-            let mut records = Vec::new();
-            for row in rows {
-                let Some(position) = row.try_get(5)? else { break };
-                let row = RecordRow {
-                    position,
-                    digest: row.try_get(6)?,
-                    previous: row.try_get(7)?,
-                    checkpoint: row.try_get(8)?,
-                    bytes: row.try_get(9)?,
-                };
-                records.push(row.decode());
-            }
-            Ok(Page::new(state(stream, rows)?, records))
-        })
+        let last = signed(after.saturating_add(limit.min(PAGE_RECORDS) as u64));
+        self.query(
+            SQL,
+            &[&program(), &name, &signed(after), &last, &signed(Page::MAX_BYTES)],
+            |rows| {
+                let mut records = Vec::new();
+                for row in rows {
+                    let Some(position) = row.try_get(5)? else { break };
+                    let row = RecordRow {
+                        position,
+                        digest: row.try_get(6)?,
+                        previous: row.try_get(7)?,
+                        checkpoint: row.try_get(8)?,
+                        bytes: row.try_get(9)?,
+                    };
+                    records.push(row.decode());
+                }
+                Ok(Page::new(state(stream, rows)?, records))
+            },
+        )
         .await
     }
 

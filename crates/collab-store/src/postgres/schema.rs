@@ -54,9 +54,13 @@ pub(super) async fn should_migrate(client: &Client, found: Format) -> Result<boo
 
 /// Runs the steps that are due. After an error the connection must be closed, which rolls back.
 pub(super) async fn migrate(client: &Client, steps: Steps) -> Result<(), Fault> {
-    // The lock comes first: a transaction that waited for it could go by stale catalogues.
-    client.batch_execute("SELECT pg_advisory_lock(1131176292, 0)").await?;
-    client.batch_execute("BEGIN").await?;
+    // A client that vanishes must not keep the lock.
+    let begin = "
+        BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL idle_in_transaction_session_timeout = '10s';
+        SET LOCAL lock_timeout = '30s';
+        SELECT pg_advisory_xact_lock(1131176292, 0)";
+    client.batch_execute(begin).await?;
     let found = identify(client).await?;
     steps.check_write(found)?;
     if steps.are_due(found) {
@@ -71,12 +75,14 @@ pub(super) async fn migrate(client: &Client, steps: Steps) -> Result<(), Fault> 
         for sql in due {
             client.batch_execute(sql).await?;
         }
-        let sql = "UPDATE collab.format SET version = $1, oldest_reader = $2, oldest_writer = $3";
-        client
-            .execute(sql, &[&result.version, &result.oldest_reader, &result.oldest_writer])
-            .await?;
+        let Format { version, oldest_reader, oldest_writer } = result;
+        let sql = format!(
+            "UPDATE collab.format
+             SET version = {version}, oldest_reader = {oldest_reader}, oldest_writer = {oldest_writer}"
+        );
+        client.batch_execute(&sql).await?;
     }
-    Ok(client.batch_execute("COMMIT; SELECT pg_advisory_unlock(1131176292, 0)").await?)
+    Ok(client.batch_execute("COMMIT").await?)
 }
 
 /// `IF NOT EXISTS` would need the right to make schemas even where an administrator has made it.
@@ -94,7 +100,7 @@ async fn count_live_leases(client: &Client) -> Result<i64, Fault> {
 mod tests {
     use std::time::Duration;
 
-    use collab_core::store::{Commit, Store, StreamName};
+    use collab_core::store::{Commit, Cursor, Head, Store, StreamName};
     use collab_testkit::PostgresCluster;
 
     use super::*;
@@ -105,6 +111,37 @@ mod tests {
         Step { sql: STEPS.0[1].sql, result: STEPS.0[1].result },
         Step { sql: "CREATE TABLE collab.later ()", result: Format::exactly(3) },
     ]);
+
+    #[tokio::test]
+    async fn a_store_of_format_1_migrates_whole_under_a_writer_of_that_release() {
+        let Some(cluster) = PostgresCluster::shared().await else { return };
+        let url = cluster.database().await;
+        let old = Server::find(&url).unwrap().connect().await.unwrap();
+        migrate(&old.client, Steps(&STEPS.0[..1])).await.unwrap();
+        let (stream, mut commit) = (StreamName::new("s", 1), Commit::new());
+        let head = commit.stream(&stream, Head::EMPTY).push("old").head();
+        let hex = |head: Head| format!("ARRAY['\\x{}'::bytea]", head.digest());
+        let (empty, first) = (hex(Head::EMPTY), hex(head));
+        // The calls that the release made.
+        let written = format!(
+            "SELECT collab.acquire(1, 's/1', 'old', 3600000, NULL);
+             SELECT * FROM collab.commit(1, '{{}}', '{{}}', '{{}}', '{{}}',
+                 '{{0}}', '{{s/1}}', '{{0}}', {empty}, '{{1}}', {first}, '{{0}}', '{{f}}',
+                 '{{0}}', '{{s/1}}', '{{1}}', {first}, {empty}, '{{f}}', '{{old}}', '{{0}}', '{{k}}', '{{v}}')"
+        );
+        assert_eq!(cluster.sql(&url, &written).await, "1");
+
+        let store = Postgres::connect(&url).await.unwrap();
+        assert_eq!(cluster.sql(&url, "TABLE collab.format").await, "2|1|1");
+        assert_eq!(cluster.sql(&url, "SELECT collab.renew(1, 's/1', 1, 0)").await, "t");
+        let lease = store.acquire(&stream, "new", Duration::MAX, None).await.unwrap();
+        let mut commit = Commit::new();
+        commit.fence(&lease).stream(&stream, head).push("new");
+        commit.apply(&store).await.unwrap();
+        let records = Cursor::after(stream, 0).follow(&store).await.unwrap();
+        assert_eq!(records.iter().map(|it| it.bytes()).collect::<Vec<_>>(), [b"old", b"new"]);
+        assert_eq!((lease.fence(), store.key("k").await), (2, Ok(Some("v".into()))));
+    }
 
     #[tokio::test]
     async fn an_older_program_is_locked_out_only_once_no_lease_is_live() {

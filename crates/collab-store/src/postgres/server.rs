@@ -37,6 +37,8 @@ pub(super) struct Server {
     pub(super) name: String,
     hosts: Vec<Host>,
     tls: Tls,
+    /// What `pg_is_in_recovery` must say.
+    is_standby: Option<bool>,
 }
 
 struct Host {
@@ -54,7 +56,12 @@ impl Server {
         if ports.len() > 1 && ports.len() != count {
             return Err(invalid("there must be one port, or one for each host"));
         }
-        let login = std::env::var("USER").unwrap_or_default();
+        let is_standby = match settings.get("target_session_attrs") {
+            Some("primary") => Some(false),
+            Some("standby") => Some(true),
+            _ => None,
+        };
+        let login = whoami::username().unwrap_or_default();
         let user = settings.get("user").unwrap_or(&login);
         let database = settings.get("dbname").unwrap_or(user);
 
@@ -64,7 +71,10 @@ impl Server {
             let name = given(&names, index).or(address).unwrap_or_else(|| default_socket_folder());
             let port = given(&ports, index.min(ports.len() - 1)).unwrap_or("5432");
             let place = [("host", Some(name)), ("hostaddr", address), ("port", Some(port))];
-            let passed = PASSED_ON.iter().map(|&key| (key, settings.get(key)));
+            let passed = PASSED_ON
+                .iter()
+                .filter(|&&key| key != "target_session_attrs" || is_standby.is_none())
+                .map(|&key| (key, settings.get(key)));
             let mut config = config(passed.chain(place))?;
 
             let is_socket = address.is_none() && name.starts_with('/');
@@ -79,7 +89,7 @@ impl Server {
             places.push(format!("{name}:{port}"));
         }
         let name = format!("postgres://{}/{database}", places.join(","));
-        Ok(Self { name, hosts, tls: Tls::new(&settings)? })
+        Ok(Self { name, hosts, tls: Tls::new(&settings)?, is_standby })
     }
 
     /// A connection to the first host that gives one.
@@ -102,7 +112,9 @@ impl Server {
         for &mode in attempts {
             let mut config = host.config.clone();
             match config.ssl_mode(mode).connect(self.tls.connector.clone()).await {
-                Ok((client, wire)) => return Connection::start(client, wire).await,
+                Ok((client, wire)) => {
+                    return self.check_role(Connection::start(client, wire)).await;
+                }
                 Err(error) => match error.into() {
                     Fault::Fatal(refusal) => refusals.push(refusal),
                     passing => return Err(passing),
@@ -111,6 +123,17 @@ impl Server {
         }
         refusals.dedup();
         Err(Fault::Fatal(refusals.join("; then ")))
+    }
+
+    async fn check_role(&self, connection: Connection) -> Result<Connection, Fault> {
+        let Some(wanted) = self.is_standby else { return Ok(connection) };
+        let row = connection.client.query_typed_one("SELECT pg_is_in_recovery()", &[]).await?;
+        match row.try_get(0)? {
+            is_standby if is_standby == wanted => Ok(connection),
+            // A failover may change that.
+            true => Err(Fault::Busy("the server is a standby".into())),
+            false => Err(Fault::Busy("the server is not a standby".into())),
+        }
     }
 }
 

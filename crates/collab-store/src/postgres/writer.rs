@@ -35,8 +35,8 @@ async fn run(link: Arc<Link>, mut jobs: mpsc::Receiver<Job>) {
     while !waiting.is_empty() || jobs.recv_many(&mut waiting, CAPACITY).await > 0 {
         // Jobs are claimed only once there is a connection, so that an outage leaves no doubt.
         let silence = waiting[0].write.patience.silence();
-        match link.attempt(silence, |it| async move { it.prepare(batch::SQL).await }).await {
-            Ok(_) => {
+        match link.attempt(silence, |_| async { Ok(()) }).await {
+            Ok(()) => {
                 let room = CAPACITY - waiting.len();
                 waiting.extend(std::iter::from_fn(|| jobs.try_recv().ok()).take(room));
                 let count = batch::independent(waiting.iter().map(|job| &job.write.commit));

@@ -5,11 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use collab_core::store::{StoreError, StreamName, StreamState};
+use collab_core::store::{StoreError, StreamName};
 use tokio::{net::unix::pipe::Receiver, sync::watch, time::timeout};
 
 use super::{bell::Bells, read, reader::Reader};
-use crate::watches::{Probe, SLOW_POLL};
+use crate::watches::{Probe, SLOW_POLL, position};
 
 /// The poll where there is no pipe: on other systems, and for a user who may only read.
 const FAST_POLL: Duration = Duration::from_millis(25);
@@ -44,7 +44,7 @@ impl PipeProbe {
 }
 
 impl Probe for PipeProbe {
-    async fn look(&mut self) -> Result<StreamState, StoreError> {
+    async fn look(&mut self) -> Result<u64, StoreError> {
         self.any.mark_unchanged();
         let sweep = self.sweep_at.take_if(|time| *time <= Instant::now()).is_some();
         let place = self.place.clone();
@@ -59,7 +59,7 @@ impl Probe for PipeProbe {
             .query_after(listen, |db, (pipe, place)| Ok((pipe, read::state(db, &place.stream)?)))
             .await?;
         self.pipe = pipe.and_then(|pipe| Receiver::from_file(pipe).ok());
-        Ok(state)
+        Ok(position(state))
     }
 
     async fn wait(&mut self) {

@@ -11,9 +11,17 @@ use std::{
 const SCRIPT: &str = r#"
 trap '' PIPE
 while read -r order; do
+    if [ "$order" = pool ]; then
+        ulimit -n "$(ulimit -Hn)"
+        pgbouncer "$2/pooler.ini" </dev/null >>"$2/log" 2>&1 &
+        pooler=$!
+        echo 0
+        continue
+    fi
     "$1" $order --wait --pgdata "$2/data" --log "$2/log" </dev/null >>"$2/log" 2>&1
     echo $?
 done
+[ -z "$pooler" ] || kill -KILL "$pooler"
 "$1" stop --mode immediate --pgdata "$2/data" >/dev/null
 rm -rf "$2"
 "#;
@@ -40,7 +48,7 @@ impl Keeper {
         Ok(Self { shell, answers })
     }
 
-    /// Whether `pg_ctl` succeeded with these arguments.
+    /// Whether `pg_ctl` succeeded with these arguments. The order `pool` starts pgbouncer instead.
     pub(super) fn order(&mut self, order: &str) -> bool {
         let mut status = String::new();
         self.shell.stdin.as_mut().is_some_and(|input| writeln!(input, "{order}").is_ok())

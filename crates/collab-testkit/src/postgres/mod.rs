@@ -10,9 +10,11 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
+use tokio::sync::OnceCell;
+
 use self::{
     keeper::Keeper,
-    setup::{Site, find_binaries, run},
+    setup::{Site, find_binaries, has_pooler, run},
 };
 use crate::skip;
 
@@ -43,6 +45,7 @@ struct Running {
 pub struct ClusterOptions {
     tls: bool,
     synced: bool,
+    pool: Option<u16>,
 }
 
 impl ClusterOptions {
@@ -58,8 +61,19 @@ impl ClusterOptions {
         Self { synced: true, ..self }
     }
 
-    /// Starts the cluster. Where PostgreSQL is not installed, [skips](skip) the test and gives `None`.
+    /// Puts pgbouncer in front, in transaction mode, with this many connections to each database.
+    /// The server allows 100 in all, and every URL leads to the pooler.
+    #[must_use]
+    pub fn pooled(self, connections: u16) -> Self {
+        Self { pool: Some(connections), ..self }
+    }
+
+    /// Starts the cluster. Where a program is not installed, [skips](skip) the test and gives `None`.
     pub async fn start(self) -> Option<PostgresCluster> {
+        if self.pool.is_some() && !has_pooler() {
+            skip("pgbouncer is not installed; run `apt-get install pgbouncer`");
+            return None;
+        }
         let binaries = binaries_or_skip()?;
         Some(blocking(move || self.start_from(binaries)).await)
     }
@@ -85,6 +99,12 @@ impl PostgresCluster {
         let binaries = binaries_or_skip()?;
         let start = || ClusterOptions::default().start_from(binaries);
         Some(blocking(|| SHARED.get_or_init(start).clone()).await)
+    }
+
+    /// Another shared cluster, which is [pooled](ClusterOptions::pooled).
+    pub async fn shared_pooled() -> Option<Self> {
+        static SHARED: OnceCell<Option<PostgresCluster>> = OnceCell::const_new();
+        SHARED.get_or_init(|| ClusterOptions::default().pooled(2).start()).await.clone()
     }
 
     /// Where it listens.

@@ -2,14 +2,18 @@
 
 use std::{
     fs,
+    net::TcpStream,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use nix::unistd::{Uid, User};
 
 use super::{ClusterOptions, PostgresCluster, keeper::Keeper};
+
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin";
 
 #[derive(Debug)]
 pub(super) struct Site {
@@ -30,6 +34,15 @@ pub(super) fn find_binaries() -> Option<PathBuf> {
         let folder = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
         folder.join("initdb").exists().then_some(folder)
     })
+}
+
+pub(super) fn has_pooler() -> bool {
+    std::env::split_paths(PATH).any(|folder| folder.join("pgbouncer").exists())
+}
+
+/// Below the ports that outgoing connections take, so that it is still free after a restart.
+fn any_port() -> u16 {
+    20_000 + (uuid::Uuid::new_v4().as_u128() % 12_000) as u16
 }
 
 impl Site {
@@ -58,22 +71,48 @@ impl Site {
             site.make_certificates();
         }
         for _ in 0..10 {
-            // Below the ports that outgoing connections take, so that it is still free after a restart.
-            let port = 20_000 + (uuid::Uuid::new_v4().as_u128() % 12_000) as u16;
-            let ClusterOptions { tls, synced } = options;
+            let (port, ClusterOptions { tls, synced, pool }) = (any_port(), options);
+            // A pool is what lets a server keep its default.
+            let connections = if pool.is_some() { 100 } else { 400 };
             site.write(
                 "data/postgresql.conf",
                 &format!(
                     "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\n\
-                     max_connections = 400\nshared_buffers = 64MB\nssl = {tls}\nfsync = {synced}\n\
+                     max_connections = {connections}\nshared_buffers = 64MB\nssl = {tls}\nfsync = {synced}\n\
                      dynamic_shared_memory_type = mmap\n"
                 ),
             );
             if keeper.order("start") {
+                let port = pool.map_or(port, |size| site.start_pooler(&mut keeper, port, size));
                 return (site, keeper, port);
             }
         }
         panic!("PostgreSQL did not start:\n{}", site.log());
+    }
+
+    /// Gives the pooler's port.
+    fn start_pooler(&self, keeper: &mut Keeper, server: u16, size: u16) -> u16 {
+        let is_taken = |port: u16| TcpStream::connect(("127.0.0.1", port)).is_ok();
+        let port = std::iter::repeat_with(any_port).find(|&port| !is_taken(port)).expect("a port");
+        self.write("users", &format!("\"admin\" \"{}\"\n", PostgresCluster::PASSWORD));
+        self.write(
+            "pooler.ini",
+            &format!(
+                "[databases]\n* = host=127.0.0.1 port={server}\n[pgbouncer]\n\
+                 listen_addr = 127.0.0.1\nlisten_port = {port}\nlisten_backlog = 4096\nunix_socket_dir =\n\
+                 auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n\
+                 default_pool_size = {size}\nmax_client_conn = 4000\nserver_round_robin = 1\n\
+                 server_idle_timeout = 5\nlog_connections = 0\nlog_disconnections = 0\n"
+            ),
+        );
+        keeper.order("pool");
+        for _ in 0..3000 {
+            if is_taken(port) {
+                return port;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        panic!("pgbouncer did not start:\n{}", self.log());
     }
 
     fn make_certificates(&self) {
@@ -99,7 +138,7 @@ impl Site {
     pub(super) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().current_dir(&self.folder).env("HOME", &self.folder).env("LC_ALL", "C");
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.env("PATH", PATH);
         if let Some(owner) = &self.owner {
             command.uid(owner.uid.as_raw()).gid(owner.gid.as_raw());
         }

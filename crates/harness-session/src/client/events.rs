@@ -7,7 +7,7 @@ use collab_core::{
     store::{Store, StreamState},
 };
 
-use super::route::WATCH_INTERVAL;
+use super::route::follow_interval;
 use crate::{
     Entry, HeldLease,
     journal::{self, Read, Reader, Record},
@@ -48,7 +48,7 @@ impl Events {
             if HeldLease::holder(&*self.store, &journal::stream(self.session)).await?.is_none() {
                 return self.next().await;
             }
-            self.reader.wait(WATCH_INTERVAL).await?;
+            self.reader.wait(follow_interval(&*self.store)).await?;
         }
     }
 

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use collab_core::{Code, Error, SessionId};
+use collab_core::{
+    Code, Error, SessionId,
+    store::{Reach, Store},
+};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, timeout},
@@ -23,6 +26,11 @@ use crate::{
 
 /// How soon a caller notices that a worker has died.
 pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The same for a follower, of which one server may have a thousand.
+pub(super) fn follow_interval(store: &dyn Store) -> Duration {
+    WATCH_INTERVAL * if store.reach() == Reach::Network { 4 } else { 1 }
+}
 
 /// How long a worker that runs is given to take the lease before another is started.
 const START_PATIENCE: Duration = Duration::from_secs(10);
@@ -158,7 +166,7 @@ impl Session {
     /// Waits a while for more records. False says that there are none, and nobody to write any.
     pub(super) async fn attend(&self, reader: &mut Reader) -> Result<bool, Error> {
         let found = match self.route() {
-            Route::Inbox(_) => reader.wait(WATCH_INTERVAL).await?,
+            Route::Inbox(_) => reader.wait(follow_interval(self.store())).await?,
             Route::Local { ended, .. } => tokio::select! {
                 biased;
                 found = reader.wait(Duration::MAX) => found?,

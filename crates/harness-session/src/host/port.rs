@@ -311,6 +311,10 @@ pub struct Opened {
     /// prompt; the session then forks again at this point, however far the parent has moved on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork_point: Option<String>,
+    /// Whether the host may forget a turn that does not complete, although the model has answered.
+    /// A conversation with no other turn may then be missing, and starts anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forgets_cut_turns: bool,
     /// What the caller should know about how the host was set up, such as an option that the user's
     /// configuration overrules. Each becomes a notice in the host's first turn.
     #[serde(skip)]
@@ -338,6 +342,7 @@ impl Opened {
             version: version.into(),
             permissions,
             fork_point: None,
+            forgets_cut_turns: false,
             notices: Vec::new(),
             follows_approvals: false,
             model: None,

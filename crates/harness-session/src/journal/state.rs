@@ -38,6 +38,9 @@ pub(crate) struct State {
     pub unused_id: Option<String>,
     /// Whether there is evidence that the host wrote the conversation down.
     pub saved: bool,
+    /// Whether the model's output is no such evidence.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forgets_cut_turns: bool,
     pub held_by_worker: bool,
     /// A tree that was started and is not yet proven stopped.
     pub tree: Option<TreeRecord>,
@@ -159,6 +162,7 @@ impl State {
                 native_id: None,
                 unused_id: None,
                 saved: false,
+                forgets_cut_turns: false,
                 held_by_worker: false,
                 tree: None,
                 connected: false,
@@ -240,7 +244,9 @@ impl State {
                     bound.as_ref().is_none_or(|id| *id == opened.native_id),
                     "the binding changes",
                 )?;
-                self.saved |= bound.is_some() || matches!(self.start, Start::Resume(_));
+                self.forgets_cut_turns = opened.forgets_cut_turns;
+                self.saved |= (bound.is_some() && !self.forgets_cut_turns)
+                    || matches!(self.start, Start::Resume(_));
                 if let Start::Fork { point: point @ None, .. } = &mut self.start {
                     point.clone_from(&opened.fork_point);
                 }
@@ -352,7 +358,7 @@ impl State {
                 }
             }
             output if output.is_model_output() => {
-                self.saved = true;
+                self.saved |= !self.forgets_cut_turns;
                 if let Some(open) = output.turn().and_then(|turn| self.turn_mut(turn)) {
                     open.has_output = true;
                 }

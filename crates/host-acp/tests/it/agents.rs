@@ -125,10 +125,13 @@ pub(crate) async fn a_conversation_goes_on_after_a_first_turn_that_was_cut_and_h
     session.stop().await.unwrap();
     let resumed = run(&session, "@@say third", Decision::Cancel).await.1;
     assert_eq!((first.text(), resumed.text()), ("second", "third"));
-    // OpenCode tells only what the whole conversation has cost.
-    let [first, resumed] =
-        [first, resumed].map(|it| it.usage.cost_usd.map(|cost| (cost * 1e9).round()));
-    assert_eq!((first.is_some(), first), (name == "opencode", resumed));
+    // OpenCode tells only what the whole conversation has cost, so a process's first turn has no cost.
+    let mut costs = vec![resumed.usage.cost_usd];
+    for prompt in ["@@say fourth", "@@say fifth"] {
+        let cost = run(&session, prompt, Decision::Cancel).await.1.usage.cost_usd;
+        costs.push(cost.map(|cost| (cost * 1e9).round()));
+    }
+    assert_eq!((costs[0], costs[1].is_some(), costs[1]), (None, name == "opencode", costs[2]));
 
     let conversation = session.status().await.unwrap().native_id.unwrap();
     let rival = builder(&sealed, &host).adopt(&conversation).open().await;

@@ -65,6 +65,44 @@ async fn variables_and_the_password_file_complete_a_url() {
 }
 
 #[tokio::test]
+async fn the_password_file_serves_the_login_name_when_no_variable_gives_it() {
+    if let Some(url) = as_child() {
+        return assert!(Postgres::connect_existing(&url).await.unwrap().is_none());
+    }
+    let Some(db) = Database::new().await else { return };
+    let (home, login) = (tempfile::tempdir().unwrap(), whoami::username().unwrap());
+    db.sql(&format!("CREATE ROLE \"{login}\" LOGIN PASSWORD '{PASSWORD}'")).await;
+    let file = home.path().join(".pgpass");
+    fs::write(&file, format!("*:*:*:{login}:{PASSWORD}\n")).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+    let url = db.url.replace(&format!("admin:{PASSWORD}@"), "");
+    let mut child = child(&url, "unset USER LOGNAME PGUSER PGPASSWORD");
+    child.env("HOME", home.path());
+    succeeds(child).await;
+}
+
+#[tokio::test]
+async fn a_url_that_asks_for_the_primary_passes_over_a_standby() {
+    let (Some(db), Some(standby)) = (Database::new().await, PostgresCluster::start().await) else {
+        return;
+    };
+    let (alone, primary) = (standby.database().await, db.cluster.address().to_string());
+    let database = db.sql("SELECT current_database()").await;
+    standby.sql(&alone, &format!("CREATE DATABASE {database}")).await;
+    let signal = "DO $$ BEGIN EXECUTE format('COPY (SELECT) TO %L', \
+        current_setting('data_directory') || '/standby.signal'); END $$";
+    standby.sql(&alone, signal).await;
+    standby.restart().await;
+
+    let both = db.url.replace(&primary, &format!("{},{primary}", standby.address()));
+    assert_unavailable(Postgres::connect(&both).await, "read-only");
+    let store = Postgres::connect(&format!("{both}?target_session_attrs=primary")).await.unwrap();
+    append(&store, &name("a"), Head::EMPTY, "one").await;
+    let refused = Postgres::connect(&format!("{alone}?target_session_attrs=primary")).await;
+    assert_unavailable(refused, "is a standby");
+}
+
+#[tokio::test]
 async fn another_programs_schema_is_refused_and_an_absent_one_is_not_made_by_a_reader() {
     let Some(db) = Database::new().await else { return };
     assert!(Postgres::connect_existing(&db.url).await.unwrap().is_none());
@@ -88,7 +126,7 @@ async fn a_plain_role_makes_the_store_and_a_read_only_role_follows_it() {
     let watcher = Postgres::connect(&db.url.replace("admin", "watcher")).await.unwrap();
 
     let mut cursor = Cursor::after(name("a"), 0);
-    // With the slow poll alone, this would outlast the hang guard.
+    // At the pace of a quiet stream, this would outlast the hang guard.
     guarded(async {
         while cursor.position() < 100 {
             append(&writer, &name("a"), cursor.head(), "news").await;

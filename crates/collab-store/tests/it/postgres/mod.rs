@@ -1,5 +1,6 @@
 mod connecting;
 mod outages;
+mod pooled;
 mod sharing;
 
 use collab_store::Postgres;

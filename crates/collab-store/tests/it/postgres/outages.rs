@@ -160,16 +160,17 @@ async fn a_client_that_vanishes_while_making_the_tables_holds_up_nobody_for_long
 }
 
 #[tokio::test]
-async fn a_lost_notification_only_delays() {
+async fn a_follower_that_was_cut_off_learns_what_it_missed() {
     let Some(db) = Database::new().await else { return };
-    let (store, a) = (db.store().await, name("a"));
-    let head = append(&store, &a, Head::EMPTY, "one").await;
-    store.changed(&a, 0).await.unwrap();
-    let lose = async {
-        db.sql("CREATE OR REPLACE FUNCTION channel(name text) RETURNS text LANGUAGE sql AS 'SELECT ''nobody'''").await;
-        append(&store, &a, head, "two").await;
+    let ((follower, proxy), writer, a) = (proxied(&db).await, db.store().await, name("a"));
+    let head = append(&writer, &a, Head::EMPTY, "one").await;
+    follower.changed(&a, 0).await.unwrap();
+    let miss = async {
+        proxy.cut();
+        append(&writer, &a, head, "two").await;
+        proxy.resume();
     };
-    guarded(async { join!(store.changed(&a, 1), lose) }).await.0.unwrap();
+    guarded(async { join!(follower.changed(&a, 1), miss) }).await.0.unwrap();
 }
 
 #[tokio::test]

@@ -73,3 +73,32 @@ async fn a_write_that_follows_a_release_in_the_same_batch_is_fenced_out() {
     let outcomes = tokio::join!(biased; store.commit(release.release(&lease)), store.commit(write.fence(&lease)));
     assert_eq!(outcomes, (Ok(()), Err(StoreError::LeaseLost(a))));
 }
+
+#[tokio::test]
+async fn the_servers_defaults_weaken_neither_a_fence_nor_a_sync() {
+    let Some(db) = Database::new().await else { return };
+    let database = db.sql("SELECT current_database()").await;
+    db.sql(&format!(
+        "ALTER DATABASE {database} SET default_transaction_isolation = 'repeatable read';
+         ALTER DATABASE {database} SET synchronous_commit = off"
+    ))
+    .await;
+    let (store, a) = (db.store().await, name("a"));
+    db.sql(
+        "CREATE TABLE seen (settings text);
+         CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO collab.seen VALUES
+                 (current_setting('transaction_isolation') || ', ' || current_setting('synchronous_commit'));
+             RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER see AFTER INSERT ON records INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION see();
+         CREATE CONSTRAINT TRIGGER see AFTER INSERT OR UPDATE ON leases INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION see()",
+    )
+    .await;
+    let lease = store.acquire(&a, "me", Duration::MAX, None).await.unwrap();
+    store.renew(&lease, Duration::MAX).await.unwrap();
+    let head = append(&store, &a, Head::EMPTY, "one").await;
+    appending(&a, head, "two").fence(&lease).apply(&store).await.unwrap();
+    let seen = db.sql("SELECT settings, count(*) FROM seen GROUP BY settings").await;
+    assert_eq!(seen, "read committed, on|4");
+}

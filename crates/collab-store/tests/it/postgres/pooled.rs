@@ -1,0 +1,40 @@
+//! Through pgbouncer in transaction mode.
+
+use std::time::Duration;
+
+use collab_core::store::{Head, Store};
+use collab_store::Postgres;
+use collab_testkit::{ClusterOptions, PostgresCluster};
+use futures_util::future::join_all;
+
+use crate::support::{append, appending, contend, guarded, name, verify};
+
+async fn fresh() -> Option<(Postgres, ())> {
+    let url = PostgresCluster::shared_pooled().await?.database().await;
+    Some((Postgres::connect(&url).await.unwrap(), ()))
+}
+
+collab_testkit::store_conformance!(fresh);
+
+#[tokio::test]
+async fn many_clients_share_one_connection_and_leave_nothing_on_it() {
+    let Some(cluster) = ClusterOptions::default().pooled(1).start().await else { return };
+    let (url, a) = (cluster.database().await, name("a"));
+    let left = "
+        SELECT pg_backend_pid(), (SELECT string_agg(name, ',') FROM pg_settings WHERE source = 'session'),
+            (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_listening_channels()),
+            (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory')";
+    let before = cluster.sql(&url, left).await;
+
+    let stores = join_all((0..8).map(async |_| Postgres::connect(&url).await.unwrap())).await;
+    let contend = async |(n, store): (usize, &Postgres)| contend(store, &a, &n.to_string()).await;
+    let contending = join_all(stores.iter().enumerate().map(contend));
+    guarded(async { tokio::join!(stores[0].changed(&a, 7), contending) }).await.0.unwrap();
+    let lease = stores[0].acquire(&name("b"), "me", Duration::MAX, None).await.unwrap();
+    stores[0].renew(&lease, Duration::MAX).await.unwrap();
+    let head = append(&stores[0], &name("b"), Head::EMPTY, "one").await;
+    appending(&name("b"), head, "two").fence(&lease).apply(&stores[0]).await.unwrap();
+
+    assert_eq!(verify(&stores[1], &a).await.unwrap().position(), 8);
+    assert_eq!(cluster.sql(&url, left).await, before);
+}
