@@ -10,7 +10,7 @@ use proc_group::Scope;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::Serialize;
 
-use crate::plan::{Amended, Collected, NodeEvent, TaskStatus};
+use crate::plan::{Amended, Collected, NodeEvent, NodeStatus, TaskStatus};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -82,6 +82,8 @@ pub(super) enum Line<'a> {
 
     /// What a node has done.
     Node(&'a NodeEvent),
+    /// A node, as `node ls` and `node drain` find it.
+    NodeStatus(&'a NodeStatus),
     /// What `verify` read. Each damaged stream has an `error` line of its own.
     Verified { streams: u64, records: u64, damaged: u64 },
     /// What `doctor` found out about a host.

@@ -170,7 +170,7 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<Exit, Error
         Command::Serve(args) => serve::serve(context, args).await,
         Command::Mcp { plan } => mcp::lead(context, &plan).await,
         Command::Relay { socket } => mcp::relay(&socket).await,
-        Command::Node(args) => node::serve(context, args).await,
+        Command::Node(args) => node::run(context, args).await,
         Command::Verify => read::verify(context).await,
         Command::Inspect { host, native_id, limit } => {
             host_files::inspect(context, host, native_id, limit).await

@@ -11,11 +11,11 @@ use crate::{
     plans::{asking, in_order, row, standing, subtask},
 };
 
-fn machine(name: &str, store: &str) -> Collab {
+pub(crate) fn machine(name: &str, store: &str) -> Collab {
     Collab::new().with("COLLAB_STORE", store).with("PROC_GROUP_MACHINE", name)
 }
 
-async fn node(machine: &Collab, args: &[&str]) -> Running {
+pub(crate) async fn node(machine: &Collab, args: &[&str]) -> Running {
     let mut node = machine.spawn(&[&["node"], args].concat());
     assert_eq!(node.until("node").await["event"], "ready");
     node

@@ -134,6 +134,10 @@ impl Landing {
         &self.lander.target.branch
     }
 
+    pub(crate) fn remote(&self) -> Option<&str> {
+        self.lander.target.remote.as_deref()
+    }
+
     /// A worktree at the target's tip, with its included files, its submodules and `setup` done.
     /// Until it is released, the same name gives the same worktree, and leaves its files alone.
     pub async fn worktree(&self, name: &str) -> Result<Worktree> {

@@ -12,6 +12,7 @@ mod programs;
 mod queue;
 mod repository;
 mod settings;
+mod sharing;
 mod target;
 mod work;
 mod worktree;

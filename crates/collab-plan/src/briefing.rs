@@ -179,8 +179,8 @@ pub(crate) async fn for_judge(
     place: Place,
 ) -> Result<String, Error> {
     let (state, step) = (&journal.state, &journal.state.subtasks[place].step);
-    let (landing, writers) =
-        (journal.landing.get(plans, &state.task).await?, state.contenders(place));
+    let landing = journal.landing.of_work(plans, &state.task, step.job.terms.on.is_some()).await?;
+    let writers = state.contenders(place);
     let (share, mut case) = ((MAX_BYTES - 2 * PIECE_BYTES) / writers.len().max(1), String::new());
     for (index, writer) in writers.iter().map(|&it| &state.subtasks[it]).enumerate() {
         if index == 0 {

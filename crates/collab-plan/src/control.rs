@@ -188,7 +188,10 @@ impl PlanRunner {
         self.require_outsider(&journal.state).await?;
         // Its session can be stopped only once it is accepted.
         let _ = self.accept(&mut journal, place).await;
-        if journal.state.subtasks[place].open().is_some_and(|open| open.terms.worktree.is_some()) {
+        if let Some(open) =
+            journal.state.subtasks[place].open().filter(|open| open.terms.worktree.is_some())
+        {
+            let is_queued = open.phase == Phase::Landing;
             match Subject::of(self, &journal, place)?.unland().await {
                 Ok(Landed::Landed { commit }) if outcome != Outcome::Completed => {
                     let message = format!(
@@ -198,6 +201,11 @@ impl PlanRunner {
                 }
                 // Nothing can land in a repository that is gone.
                 Err(error) if error.code() != Code::NotARepository => return Err(error),
+                Err(error) if is_queued && self.coordinator(task).await?.is_some() => {
+                    let what =
+                        "its work may be landing, so resolve it on the coordinator's machine";
+                    return Err(Error::caused(Code::WrongMachine, what, error));
+                }
                 _ => {}
             }
         }

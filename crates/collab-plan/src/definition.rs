@@ -34,6 +34,9 @@ pub(crate) struct Definition {
 pub(crate) struct Land {
     pub checkout: PathBuf,
     pub settings: collab_git::Settings,
+    /// Where nodes find its remote, if the plan leaves work to any. All work is then pushed there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
 }
 
 /// One `[[subtask]]`. Its paths are absolute.

@@ -2,15 +2,15 @@
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use collab_core::{
     Code, Error,
-    task::{SubtaskId, TaskId},
+    task::{SubtaskId, TaskId, real_path},
 };
-use collab_git::{Landing, Repository};
+use collab_git::{Landing, Repository, Settings};
 use directories::ProjectDirs;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -31,7 +31,9 @@ pub(crate) struct SharedLanding(Arc<Mutex<Option<Arc<Opened>>>>);
 #[derive(Debug)]
 struct Opened {
     land: Arc<Land>,
-    landing: OnceCell<Landing>,
+    in_checkout: OnceCell<Landing>,
+    /// A node's, which gives out worktrees and lands nothing.
+    in_clone: OnceCell<Landing>,
 }
 
 impl SharedLanding {
@@ -43,17 +45,31 @@ impl SharedLanding {
     pub(crate) async fn follow(&self, state: &State) {
         if self.current().as_ref().map(|opened| &opened.land) != state.land.as_ref() {
             self.close().await;
-            *self.current() =
-                state.land.clone().map(|land| Arc::new(Opened { land, landing: OnceCell::new() }));
+            let opened =
+                |land| Opened { land, in_checkout: OnceCell::new(), in_clone: OnceCell::new() };
+            *self.current() = state.land.clone().map(opened).map(Arc::new);
         }
     }
 
     pub(crate) async fn get(&self, plans: &PlanRunner, task: &TaskId) -> Result<Landing, Error> {
-        let closed = || Error::new(Code::Io, "the task's landing is closed");
         let opened = self.current().clone().ok_or_else(closed)?;
         let landing =
-            opened.landing.get_or_try_init(|| plans.open_landing(task, &opened.land)).await?;
+            opened.in_checkout.get_or_try_init(|| plans.open_landing(task, &opened.land)).await?;
         self.is_current(&opened).then(|| landing.clone()).ok_or_else(closed)
+    }
+
+    /// The landing that has an attempt's worktree: in the user's checkout, or in a node's clone.
+    pub(crate) async fn of_work(
+        &self,
+        plans: &PlanRunner,
+        task: &TaskId,
+        is_on_node: bool,
+    ) -> Result<Landing, Error> {
+        if !is_on_node {
+            return self.get(plans, task).await;
+        }
+        let opened = self.current().clone().ok_or_else(closed)?;
+        opened.in_clone.get_or_try_init(|| plans.open_clone(task, &opened.land)).await.cloned()
     }
 
     fn is_current(&self, opened: &Arc<Opened>) -> bool {
@@ -63,9 +79,27 @@ impl SharedLanding {
     /// Waits for a move of the target that is under way.
     pub(crate) async fn close(&self) {
         let opened = self.current().take();
-        if let Some(landing) = opened.as_ref().and_then(|opened| opened.landing.get()) {
+        if let Some(landing) = opened.as_ref().and_then(|opened| opened.in_checkout.get()) {
             landing.close().await;
         }
+    }
+}
+
+fn closed() -> Error {
+    Error::new(Code::Io, "the task's landing is closed")
+}
+
+impl Land {
+    /// Where this landing's repository has a path of the user's checkout, unless that is outside.
+    pub(crate) async fn locate(
+        &self,
+        landing: &Landing,
+        path: &Path,
+    ) -> Result<Option<PathBuf>, Error> {
+        let (root, checkout) = (landing.repository().root(), real_path(&self.checkout).await?);
+        let path = real_path(path).await?;
+        let path = if checkout.starts_with(&path) { &checkout } else { &path };
+        Ok(path.strip_prefix(&checkout).ok().map(|inner| root.join(inner)))
     }
 }
 
@@ -100,31 +134,50 @@ impl PlanRunner {
 
     /// Makes every refusal that does not depend on any work.
     pub(crate) async fn open_landing(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
+        self.open_in(&Repository::open(&land.checkout).await?, task, land.settings.clone()).await
+    }
+
+    async fn open_clone(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
+        let (address, remote) = (land.address.as_ref().zip(land.settings.remote.as_ref()))
+            .ok_or_else(|| Error::new(Code::InvalidPlan, "the plan names no remote for nodes"))?;
+        let clone = Repository::own_clone(address, remote, &self.home()?).await?;
+        // Only the coordinator makes the branch, from its own `HEAD`.
+        let mut settings = land.settings.clone();
+        settings.into = Some(settings.branch(task.as_str()));
+        self.open_in(&clone, task, settings).await
+    }
+
+    async fn open_in(
+        &self,
+        repository: &Repository,
+        task: &TaskId,
+        settings: Settings,
+    ) -> Result<Landing, Error> {
+        let builder = Landing::builder(Arc::clone(&self.store), repository, self.home()?, settings);
+        builder.lease_time(self.lease_time).open(task.as_str()).await
+    }
+
+    fn home(&self) -> Result<PathBuf, Error> {
         let default = || Some(ProjectDirs::from("", "", "collab")?.data_local_dir().to_owned());
         let homeless =
             || Error::new(Code::InvalidArgument, "there is no home folder to keep worktrees in");
-        let (home, repository) = (
-            self.home.clone().or_else(default).ok_or_else(homeless)?,
-            Repository::open(&land.checkout).await?,
-        );
-        let builder =
-            Landing::builder(Arc::clone(&self.store), &repository, home, land.settings.clone());
-        builder.lease_time(self.lease_time).open(task.as_str()).await
+        self.home.clone().or_else(default).ok_or_else(homeless)
     }
 
     /// The saved work of one subtask or of all, landed or not.
     pub async fn diff(&self, task: &TaskId, only: Option<&SubtaskId>) -> Result<Vec<Diff>, Error> {
-        let (state, places) = match only {
+        let (Journal { state, landing, .. }, places) = match only {
             Some(id) => {
-                let (Journal { state, .. }, place) = self.find(task, id).await?;
+                let (journal, place) = self.find(task, id).await?;
+                let state = &journal.state;
                 let is_meant = |&it: &Place| it == place || state.subtasks[it].step.name() == id;
                 let places: Vec<_> = state.writers(place).filter(is_meant).collect();
-                (state, places)
+                (journal, places)
             }
             None => {
-                let state = self.journal(task).await?.state;
-                let places = state.places().collect();
-                (state, places)
+                let journal = self.journal(task).await?;
+                let places = journal.state.places().collect();
+                (journal, places)
             }
         };
         let mut diffs = Vec::new();
@@ -132,7 +185,15 @@ impl PlanRunner {
             let Some(work) = &subtask.files.work else { continue };
             let folder =
                 state.land.as_ref().map_or(&subtask.step.job.terms.cwd, |land| &land.checkout);
-            let patch = Repository::open(folder).await?.diff(work).await?;
+            let repository = Repository::open(folder).await?;
+            let patch = match repository.diff(work).await {
+                // A node's work is fetched only when it is needed.
+                Err(_) if state.land.as_ref().is_some_and(|land| land.address.is_some()) => {
+                    landing.get(self, task).await?.fetch(work).await?;
+                    repository.diff(work).await?
+                }
+                patch => patch?,
+            };
             diffs.push(Diff { subtask: subtask.step.id.clone(), patch });
         }
         Ok(diffs)

@@ -40,6 +40,7 @@ pub use node::{Node, NodeEvent};
 pub use options::read_text;
 pub use options::{Options, Span};
 pub use reason::{Reason, ReasonCode};
+pub use roster::{NodeState, NodeStatus};
 pub use runner::{PlanRunner, Run};
 pub use status::{
     AttemptHistory, OpenQuestion, SubtaskState, SubtaskStatus, TaskState, TaskStatus, Watch,

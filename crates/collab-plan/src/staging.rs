@@ -17,7 +17,7 @@ use crate::{
     is_outage,
     journal::Journal,
     machine::{Agent, Attempt, Phase, Place, State},
-    team,
+    team, words,
 };
 
 /// Adds a session, or the next prompt of the session that `continues` had, to `commit`. After an
@@ -43,10 +43,10 @@ pub(crate) async fn stage(
         return Ok(Agent { party, binding, follows: None });
     }
     let briefing = Briefing::of(&journal.state, place);
-    let prompt = options.prompt(match subtask.step.is_judge() {
+    let mut text = match subtask.step.is_judge() {
         true => briefing::for_judge(plans, journal, place).await?,
         false => briefing.prompt(journal.task()).await?,
-    });
+    };
     if let Some(session) = continues.and_then(|earlier| earlier.session) {
         let staged = async {
             let session = plans.attach(session).await?;
@@ -57,7 +57,7 @@ pub(crate) async fn stage(
                 ));
             }
             let sequel = briefing.sequel(journal.task()).await?;
-            session.stage(commit, sequel.map_or_else(|| prompt.clone(), Prompt::new)).await
+            session.stage(commit, sequel.map_or_else(|| options.prompt(&text), Prompt::new)).await
         };
         match staged.await {
             Ok((turn, seq)) => {
@@ -66,6 +66,9 @@ pub(crate) async fn stage(
             }
             Err(error) if is_outage(&error) => return Err(error),
             Err(error) => tracing::info!(%session, %error, "the attempt gets a new conversation"),
+        }
+        if subtask.files.work.is_some() {
+            text.extend(["\n\n", words::NEW_CONVERSATION]);
         }
     }
     let mut settings = settings(plans, &journal.state, job).await?;
@@ -81,10 +84,22 @@ pub(crate) async fn stage(
             .settings(settings);
     let builder = terms.resume.iter().fold(builder, |builder, native_id| builder.adopt(native_id));
     Ok(Agent {
-        party: party.in_session(builder.stage(commit, prompt).await?),
+        party: party.in_session(builder.stage(commit, options.prompt(text)).await?),
         binding,
         follows: None,
     })
+}
+
+/// Finds out what would keep this node from running a subtask in a worktree, before it takes it.
+pub(crate) async fn require_means(
+    plans: &PlanRunner,
+    journal: &Journal,
+    place: Place,
+) -> Result<(), Error> {
+    let (state, job) = (&journal.state, &journal.state.subtasks[place].step.job);
+    plans.hosts.host(&job.terms.host, &job.options)?.profile()?;
+    settings(plans, state, job).await?.checked().await?;
+    journal.landing.of_work(plans, &state.task, true).await.map(drop)
 }
 
 async fn settings(

@@ -19,6 +19,8 @@ pub(crate) const OVERLAP: &str = "Other work has landed meanwhile, and touches t
     The folder now has both. See that they fit together.";
 pub(crate) const CUT_SHORT: &str =
     "An earlier attempt at this was cut short. See what it has done, and go on from there.";
+pub(crate) const NEW_CONVERSATION: &str = "You began this work in another conversation, which is \
+    gone. The folder has the changes that you made there.";
 pub(crate) const LEAD: &str = "You lead a team, through the tools of the MCP server `collab`. Hand out work \
     with `delegate`, and then end your turn: you are woken with the reports and questions. Your own work \
     is done when you end a turn with no delegate open.";
@@ -278,8 +280,18 @@ mod tests {
         let exhibit = |number, diff| exhibit(number, ("BASE", "WORK"), text, diff);
         let mut all = Vec::from(
             [
-                WORKTREE, OVERLAP, CUT_SHORT, LEAD, MEMBER, WOKEN, UNANSWERED, ASK_AGAIN, ASKED,
-                SENT, DELEGATED,
+                WORKTREE,
+                OVERLAP,
+                CUT_SHORT,
+                NEW_CONVERSATION,
+                LEAD,
+                MEMBER,
+                WOKEN,
+                UNANSWERED,
+                ASK_AGAIN,
+                ASKED,
+                SENT,
+                DELEGATED,
             ]
             .map(str::to_owned),
         );

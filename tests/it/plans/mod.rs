@@ -7,6 +7,8 @@ mod claims;
 mod commands;
 mod crashes;
 mod file;
+#[cfg(feature = "postgres")]
+mod fleet;
 mod format_1;
 mod in_place;
 mod landing;

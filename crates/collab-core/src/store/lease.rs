@@ -32,12 +32,24 @@ pub struct Holding {
     holder: String,
     fence: u64,
     expired: bool,
+    expiry: Option<jiff::Timestamp>,
 }
 
 impl Holding {
     /// A holding as a store reads it.
     pub fn new(holder: String, fence: u64, expired: bool) -> Self {
-        Self { holder, fence, expired }
+        Self { holder, fence, expired, expiry: None }
+    }
+
+    /// Adds when it ends, for a store that times leases by the time of day.
+    #[must_use]
+    pub fn until(self, expiry: std::time::SystemTime) -> Self {
+        Self { expiry: expiry.try_into().ok(), ..self }
+    }
+
+    /// When it ends unless it is renewed, if the store says.
+    pub fn expiry(&self) -> Option<jiff::Timestamp> {
+        self.expiry
     }
 
     /// The holder's description of itself.

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 
 use collab_core::{Code, Digest, Error};
 
+pub(crate) use self::remote::{FETCH, PUSH};
 use crate::{Repository, Result, Settings, files, guard::Guard, queue::Moved};
 
 #[derive(Debug)]
 pub(crate) struct Target {
     repository: Repository,
     pub branch: String,
-    remote: Option<String>,
+    pub remote: Option<String>,
 }
 
 /// How a try at moving the target ended, as far as that try could tell.

@@ -5,9 +5,9 @@ use collab_core::{Code, Error};
 use super::{Target, Tried};
 use crate::{Result, guard::Guard};
 
-const FETCH: &str = "fetch --quiet --no-tags --no-prune --no-write-fetch-head \
+pub(crate) const FETCH: &str = "fetch --quiet --no-tags --no-prune --no-write-fetch-head \
                      --no-recurse-submodules --no-write-commit-graph --refmap=";
-const PUSH: &str = "push --quiet --no-follow-tags --recurse-submodules=no";
+pub(crate) const PUSH: &str = "push --quiet --no-follow-tags --recurse-submodules=no";
 
 impl Target {
     /// Only a name is taken, since an address may hold a password and settings are stored.

@@ -20,14 +20,14 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     Background, PlanRunner,
     briefing::{Briefing, PIECE_BYTES, cut},
-    definition::Step,
+    definition::{Land, Step},
     is_outage,
     journal::Journal,
     landing::SharedLanding,
     machine::{
         Action, Agent, Attempt, Doubt, DoubtKind, Files, Input, News, Phase, Place, Workspace,
     },
-    staging,
+    roster, staging,
 };
 
 /// Where to say whether an input was still current.
@@ -47,8 +47,9 @@ pub(crate) struct Subject {
     host: Option<Box<dyn Background>>,
     sessions: SessionRunner,
     files: Files,
-    /// For a judge of one writer, that writer's work.
-    to_judge: Option<Box<Work>>,
+    /// For a judge, the work of each writer.
+    to_judge: Vec<Work>,
+    land: Option<Arc<Land>>,
     landing: SharedLanding,
     /// Whether it has failed, and no attempt is to follow.
     is_last: bool,
@@ -89,12 +90,12 @@ impl Subject {
             job.terms.background.then(|| plans.hosts.background(&job.terms.host, &job.options));
         Ok(Self {
             files: subtask.files.clone(),
-            to_judge: match &subtask.docket[..] {
-                [(only, _)] => {
-                    state.graph.place(only).and_then(|it| state.subtasks[it].files.work.clone())
-                }
-                _ => None,
-            },
+            to_judge: (subtask.docket.iter())
+                .filter_map(|(id, _)| {
+                    state.subtasks[state.graph.place(id)?].files.work.as_deref().cloned()
+                })
+                .collect(),
+            land: state.land.clone(),
             landing: journal.landing.clone(),
             is_last: matches!(&attempt.phase, Phase::Checked(verdict) if subtask.is_final_failure(verdict)),
             plans: plans.clone(),
@@ -141,7 +142,15 @@ impl Subject {
                     .map(drop);
             }
             (Action::Tidy, _) => return self.tidy(reporter).await,
-            (Action::Release, _) => return self.release(reporter).await,
+            (Action::Release, _) => {
+                self.release(false).await?;
+                return reporter.tell(News::Released).await.map(drop);
+            }
+            (Action::Vacate, _) => return self.release(true).await,
+            (Action::WatchNode(node), _) => {
+                roster::await_absence(&self.plans, &node).await?;
+                return reporter.tell(News::NodeGone(node)).await.map(drop);
+            }
             (Action::Accept, _) => self.accept(reporter).await,
             (Action::Launch, Some(host)) => background::launch(self, &**host, reporter).await,
             (Action::Follow, Some(_)) => background::follow(self, reporter).await,

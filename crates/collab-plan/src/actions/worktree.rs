@@ -5,8 +5,10 @@ use collab_git::{Change, Landing, Message, Outcome, Work};
 
 use super::{Reporter, Subject};
 use crate::{
+    definition::Land,
     is_outage,
     machine::{News, Phase, Saved, Workspace},
+    roster::own_stream,
 };
 
 /// A record must fit into an envelope, so of a very large change it names only the first paths.
@@ -15,6 +17,17 @@ const LISTED_BYTES: usize = 64 * 1024;
 impl Subject {
     async fn landing(&self) -> Result<Landing, Error> {
         self.landing.get(&self.plans, &self.id.task).await
+    }
+
+    /// The landing that has its worktree.
+    async fn workshop(&self) -> Result<(Landing, &Land), Error> {
+        let node = self.attempt.node();
+        if let Some(other) = node.filter(|node| *node != own_stream().as_str()) {
+            return Err(Error::new(Code::WrongMachine, format!("its worktree is with {other}")));
+        }
+        let land =
+            self.land.as_ref().ok_or_else(|| Error::new(Code::InvalidPlan, "it has no [land]"))?;
+        Ok((self.landing.of_work(&self.plans, &self.id.task, node.is_some()).await?, land))
     }
 
     fn worktree_name(&self) -> Option<String> {
@@ -31,11 +44,17 @@ impl Subject {
     /// The place in its worktree for its `cwd`, on the target's tip and with its earlier work.
     pub(super) async fn prepare_worktree(&self) -> Result<Option<Workspace>, Error> {
         let Some(name) = self.worktree_name() else { return Ok(None) };
-        let (terms, landing) = (&self.step.job.terms, self.landing().await?);
-        let worktree = match self.step.is_judge() {
-            true => landing.copy(&name, self.to_judge.as_deref()).await?,
-            false => landing.worktree(&name).await?,
+        let (terms, (landing, land)) = (&self.step.job.terms, self.workshop().await?);
+        for work in self.to_judge.iter().chain(self.files.work.as_deref()) {
+            landing.fetch(work).await.map_err(out_of_reach)?;
+        }
+        let worktree = match (self.step.is_judge(), &self.to_judge[..]) {
+            (true, [only]) => landing.copy(&name, Some(only)).await,
+            (true, _) => landing.copy(&name, None).await,
+            (false, _) => landing.worktree(&name).await,
         };
+        let worktree =
+            worktree.map_err(|it| if land.address.is_some() { out_of_reach(it) } else { it })?;
         let mut conflicts = match &self.files.work {
             None => Vec::new(),
             Some(work) => match worktree.update(work).await {
@@ -51,7 +70,8 @@ impl Subject {
                 format!("{} is not in the checkout", terms.cwd.display()),
             )
         };
-        let directory = worktree.map(&terms.cwd).await?.ok_or_else(outside)?;
+        let cwd = land.locate(&landing, &terms.cwd).await?.ok_or_else(outside)?;
+        let directory = worktree.map(&cwd).await?.ok_or_else(outside)?;
         // Git keeps no empty folder.
         tokio::fs::create_dir_all(&directory).await.map_err(|error| {
             Error::caused(
@@ -71,13 +91,20 @@ impl Subject {
             && (!self.attempt.is_saved || matches!(self.attempt.phase, Phase::Reported(_)));
         let Some(name) = self.worktree_name().filter(|_| is_due) else { return Ok(None) };
         let saved = async {
-            let landing = self.landing().await?;
+            let (landing, land) = self.workshop().await?;
             let gone = || Error::new(Code::MissingDirectory, "its worktree is gone");
             let worktree = landing.find_worktree(&name).await?.ok_or_else(gone)?;
             let work = worktree.save(&self.id.number.to_string()).await?;
-            let outside = match self.step.job.terms.explicit_writes() {
+            if land.address.is_some() {
+                landing.publish(&work).await?;
+            }
+            let (writes, mut allowed) = (self.step.job.terms.explicit_writes(), Vec::new());
+            for path in writes {
+                allowed.extend(land.locate(&landing, path).await?);
+            }
+            let outside = match writes {
                 [] => Vec::new(),
-                writes => work.outside(landing.repository(), writes).await?,
+                _ => work.outside(landing.repository(), &allowed).await?,
             };
             Ok(Some(Box::new(Saved { work: shortened(work), outside })))
         };
@@ -99,6 +126,7 @@ impl Subject {
                 .trailer("Collab-Task", self.id.task.as_str())
                 .trailer("Collab-Subtask", self.step.name().as_str());
         let id = self.change_id();
+        self.landing().await?.fetch(work).await?;
         self.landing().await?.submit(&id, Change::squash(work, &message)).await?;
         // Asked for anew, since an amendment may have closed the first meanwhile.
         let outcome = self.landing().await?.outcome(&id).await?;
@@ -110,10 +138,12 @@ impl Subject {
         self.landing().await?.cancel(&self.change_id()).await
     }
 
-    pub(super) async fn release(&self, reporter: &Reporter) -> Result<(), Error> {
+    /// Frees its worktree in the user's checkout, or in this node's clone.
+    pub(super) async fn release(&self, is_on_node: bool) -> Result<(), Error> {
         let released = async {
             let Some(name) = self.worktree_name() else { return Ok(()) };
-            match self.landing().await?.find_worktree(&name).await? {
+            let landing = self.landing.of_work(&self.plans, &self.id.task, is_on_node).await?;
+            match landing.find_worktree(&name).await? {
                 Some(worktree) => worktree.release().await,
                 None => Ok(()),
             }
@@ -123,7 +153,15 @@ impl Subject {
             Err(error) => tracing::warn!(%error, "a worktree stays held until `collab gc`"),
             Ok(()) => {}
         }
-        reporter.tell(News::Released).await.map(drop)
+        Ok(())
+    }
+}
+
+/// Git does not say whether a remote is away only for now, so it is tried again for a while.
+fn out_of_reach(error: Error) -> Error {
+    match error.code() {
+        Code::GitFailed => Error::caused(Code::Io, "its worktree cannot be made ready", error),
+        _ => error,
     }
 }
 

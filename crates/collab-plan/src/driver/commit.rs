@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 
-use collab_core::{Code, Error, store::StreamName, task::back_off};
-use harness_session::HeldLease;
+use collab_core::{Code, Error, task::back_off};
 
 use super::{BATCH, Driver, fail};
 use crate::{
     PlanRunner,
     actions::in_place::{leftover_edits, may_be_in_git},
     journal::{Journal, Transaction},
-    machine::{Actor, Agenda, Batch, Due, Input, News, Place, Refusal, decide},
-    staging::stage,
+    machine::{Actor, Agenda, Attempt, Batch, Due, Input, News, Place, Refusal, decide},
+    roster,
+    staging::{require_means, stage},
 };
 
 impl Driver {
@@ -58,7 +58,7 @@ impl Driver {
                 agenda.oldest_offer(state, &batch).is_some_and(|offered| node.reserve(offered))
             });
             let Some((place, due)) =
-                (is_sound && may_take).then(|| agenda.next_start(state, &batch)).flatten()
+                is_sound.then(|| agenda.next_start(state, &batch, may_take)).flatten()
             else {
                 break;
             };
@@ -110,29 +110,25 @@ async fn prepare(
         (Due::Resume, _) => Ok(news(News::Resumed)),
         (Due::Staff, _) => {
             let continues = subtask.open().and_then(|prepared| prepared.terms.continues.as_ref());
-            let agent = stage(
-                plans,
-                journal,
-                place,
-                subtask.step.id.as_str(),
-                continues,
-                transaction.inner.writes(),
-            )
-            .await?;
+            let name = subtask.open().and_then(Attempt::node).unwrap_or(subtask.step.id.as_str());
+            let agent =
+                stage(plans, journal, place, name, continues, transaction.inner.writes()).await?;
             Ok(news(News::Accepted(agent)))
         }
         (Due::Take(_), Actor::Node { name, .. }) => {
             let continues = subtask.open().and_then(|offer| offer.terms.continues.as_ref());
             if let Some(other) =
                 continues.map(|earlier| &earlier.agent).filter(|other| *other != name)
-                && HeldLease::holder(&*plans.store, &StreamName::from_stored(other))
-                    .await?
-                    .is_some()
+                && roster::takes_work(&*plans.store, other).await?
             {
                 return Err(Error::new(
                     Code::WrongMachine,
                     format!("its conversation is with {other}"),
                 ));
+            }
+            if journal.state.land.is_some() {
+                require_means(plans, journal, place).await?;
+                return Ok(news(News::Taken));
             }
             let agent =
                 stage(plans, journal, place, name, continues, transaction.inner.writes()).await?;

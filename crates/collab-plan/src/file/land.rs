@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::table::{Fault, Table};
-use crate::definition::Step;
+use crate::definition::{Job, Step};
 
 const KEYS: [&str; 7] = ["into", "check", "check-timeout", "setup", "protect", "remote", "batch"];
 
@@ -32,6 +32,29 @@ pub(super) fn read(table: &mut Table<'_>) -> Result<Settings, Fault> {
     Ok(settings)
 }
 
+/// Where nodes find the remote, if one of these jobs or of their delegates is left to a node.
+pub(super) async fn address<'a>(
+    table: &Table<'_>,
+    jobs: impl Iterator<Item = &'a Job>,
+    settings: &Settings,
+    repository: &Repository,
+) -> Result<Option<String>, Fault> {
+    let is_on_node = |job: &Job| job.terms.on.is_some();
+    let mut needs_nodes = jobs.map(|job| {
+        is_on_node(job)
+            || job.teamwork.delegation.as_ref().is_some_and(|it| it.jobs().any(is_on_node))
+    });
+    if !needs_nodes.any(|needs| needs) {
+        return Ok(None);
+    }
+    let why =
+        "nodes pass their work on through a git remote; name one in [land], as remote = \"origin\"";
+    let remote = settings.remote.as_ref().ok_or_else(|| table.fault("", why))?;
+    let address = repository.address(remote).await.map_err(|error| table.fault("remote", error))?;
+    let unknown = || table.fault("remote", format!("the repository has no remote {remote:?}"));
+    address.map(Some).ok_or_else(unknown)
+}
+
 /// Checks what a step needs in order to work in a worktree of this repository.
 pub(super) async fn check_step(
     table: &Table<'_>,
@@ -39,10 +62,8 @@ pub(super) async fn check_step(
     repository: &Repository,
 ) -> Result<(), Fault> {
     let terms = &step.job.terms;
-    for (key, is_given) in [("on", terms.on.is_some()), ("background", terms.background)] {
-        if is_given {
-            return Err(table.fault(key, format!("a plan with [land] cannot have {key}")));
-        }
+    if terms.background {
+        return Err(table.fault("background", "a plan with [land] cannot have background"));
     }
     let cwd = real_path(&terms.cwd).await.map_err(|error| table.fault("cwd", error))?;
     if !cwd.starts_with(repository.root()) {

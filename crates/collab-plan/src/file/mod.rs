@@ -221,8 +221,9 @@ impl Draft {
         if let Some((settings, table)) = land {
             // The first subtask's folder may be one that an earlier run has removed.
             let jobs =
-                steps.iter().map(|step| &step.job).chain(outside.iter().flat_map(|it| &it.jobs));
-            let first = jobs.map(|job| &job.terms.cwd).next().unwrap_or(&folder);
+                steps.iter().map(|step| &step.job).chain(outside.iter().flat_map(|it| it.jobs()));
+            let jobs: Vec<_> = jobs.collect();
+            let first = jobs.iter().map(|job| &job.terms.cwd).next().unwrap_or(&folder);
             let repository =
                 Repository::open(existing(first.ancestors()).await.unwrap_or(first)).await;
             let repository = repository.map_err(|error| match error.code() {
@@ -234,8 +235,11 @@ impl Draft {
             for (table, step) in tables.iter().zip(&*steps) {
                 land::check_step(table, step, &repository).await.map_err(placed)?;
             }
+            let address = land::address(&table, jobs.into_iter(), &settings, &repository)
+                .await
+                .map_err(placed)?;
             definition.land =
-                Some(Arc::new(Land { checkout: repository.root().to_owned(), settings }));
+                Some(Arc::new(Land { checkout: repository.root().to_owned(), settings, address }));
         }
         let plan = Plan { id, definition, outside, names_hosts: team.hosts.is_some() };
         Ok(Self { plan, lacking, emptiness })

@@ -215,7 +215,9 @@ fn read_judge<'a>(
         return Err(table.fault("rounds", "rounds must be at least 1"));
     }
     let terms = default_keys::<Terms>();
-    let is_term = |key: &str| key != "host" && terms.contains_key(key) || KEYS.contains(&key);
+    let is_term = |key: &str| {
+        !["host", "on"].contains(&key) && terms.contains_key(key) || KEYS.contains(&key)
+    };
     if let Some(key) = table.only(is_term).left_over() {
         return Err(table.fault(key, format!("a judge cannot have {key}")));
     }
@@ -226,7 +228,10 @@ fn read_judge<'a>(
     let mut job = step::read_job(reader, &mut table, &defaults, "the judge", host)?;
     // It claims nothing, and is asked once more.
     (job.terms.reads, job.terms.retries) = (Some(Vec::new()), 1);
-    writer.inspect(|writer| job.terms.cwd.clone_from(&writer.cwd));
+    if let Some(writer) = writer {
+        job.terms.cwd.clone_from(&writer.cwd);
+        job.terms.on = job.terms.on.or_else(|| writer.on.clone());
+    }
     let prompt =
         prompt.filter(|it| !it.trim().is_empty()).unwrap_or_else(|| words::JUDGE.to_owned());
     let step = Step { id: name.clone(), prompt, job }.into_part(name, Part::Judge);

@@ -132,6 +132,11 @@ pub(crate) fn encode(
             let retry = (matches!(fact, Fact::Summoned(_)) && number > 0)
                 .then(|| from(own, Body::Retry(Note::new("there is work to judge"))));
             let words = match &fact {
+                Fact::Taken(node) => &format!("is taken by {node}"),
+                Fact::OfferedAgain => "is offered again, since its node is away",
+                Fact::StartedAnew => {
+                    "its conversation is gone, so a new one starts from its saved work"
+                }
                 Fact::LaunchBegun => "its background session is being launched",
                 Fact::LaunchRefused => "its launch was refused",
                 Fact::AgentStopped => "its agent is stopped",

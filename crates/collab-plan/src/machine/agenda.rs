@@ -157,8 +157,11 @@ impl Agenda {
             orders.push(Order::Run(place, wanted.cloned()));
         }
         let is_attended = match &next {
-            Due::Run(action) => !matches!(action, Action::Watch | Action::AwaitRecovery),
-            Due::At(_) => matches!(entry.due, Some((_, Due::Run(_) | Due::Once(_)))),
+            Due::Run(
+                Action::Watch | Action::WatchNode(_) | Action::AwaitRecovery | Action::Vacate,
+            ) => false,
+            Due::Run(_) | Due::Staff => true,
+            Due::At(_) => matches!(entry.due, Some((_, Due::Run(_) | Due::Once(_) | Due::Staff))),
             _ => false,
         };
         let was = if is_attended {
@@ -191,11 +194,16 @@ impl Agenda {
     }
 
     /// Takes the next subtask to start, offer, resume or take off the agenda. If it is still due
-    /// after the batch, it comes back.
-    pub(crate) fn next_start(&mut self, state: &State, batch: &Batch) -> Option<(Place, Due)> {
+    /// after the batch, it comes back. `may_take` says whether a node has a slot for an offer.
+    pub(crate) fn next_start(
+        &mut self,
+        state: &State,
+        batch: &Batch,
+        may_take: bool,
+    ) -> Option<(Place, Due)> {
         let has_slot = state.free_slots() > batch.slots_taken;
         let place = match self.to_take.first() {
-            Some(_) if has_slot => self.to_take.pop_first()?.1,
+            Some(_) if has_slot && may_take => self.to_take.pop_first()?.1,
             _ => self
                 .to_start
                 .first()

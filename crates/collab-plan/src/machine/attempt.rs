@@ -15,7 +15,8 @@ use crate::ReasonCode;
 /// How much of a closed attempt's texts stays in memory.
 const KEPT_BYTES: usize = 240;
 
-/// Where an attempt stands. It only ever moves down this list, and may skip ahead.
+/// Where an attempt stands. It moves down this list, and may skip ahead. The one way back is to
+/// `Offered`, when a node goes away before it has started an agent.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Phase {
     /// It holds its claims, and waits for a node to take it.
@@ -54,6 +55,8 @@ pub(crate) struct Attempt {
     pub opened: Timestamp,
     pub terms: Opening,
     pub phase: Phase,
+    /// The node that has taken it to prepare its worktree.
+    pub taker: Option<String>,
     pub agent: Option<Agent>,
     pub report: Option<Report>,
     pub processes: Processes,
@@ -206,6 +209,12 @@ impl Attempt {
             Phase::Assigned(party) => Some(party),
             _ => self.agent.as_ref().map(|agent| &agent.party),
         }
+    }
+
+    /// The node that runs it, if one does.
+    pub(crate) fn node(&self) -> Option<&str> {
+        let node = self.taker.as_ref().or(self.party().map(|party| &party.agent));
+        node.filter(|_| self.terms.machine.is_none()).map(String::as_str)
     }
 
     pub(crate) fn session(&self) -> Option<SessionId> {

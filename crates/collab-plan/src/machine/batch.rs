@@ -32,8 +32,10 @@ impl Batch {
         let is_local = |place: &Place| state.subtasks[*place].step.job.terms.on.is_none();
         self.slots_taken += usize::from(match input {
             Input::Start { place, .. } => is_local(place),
-            Input::News { place, news: News::Accepted(_), .. } => !is_local(place),
-            Input::News { news, .. } => matches!(news, News::Resumed),
+            Input::News { place, news: News::Accepted(_), .. } => {
+                !is_local(place) && state.land.is_none()
+            }
+            Input::News { news, .. } => matches!(news, News::Taken | News::Resumed),
             _ => false,
         });
     }

@@ -79,6 +79,11 @@ impl Caller {
 }
 
 impl Delegation {
+    /// Those of the delegates, and of their judge.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().chain(self.judge.as_ref().map(|judge| &judge.job))
+    }
+
     pub(crate) fn hosts(&self) -> Vec<&str> {
         self.jobs.iter().map(|job| job.terms.host.as_str()).collect()
     }

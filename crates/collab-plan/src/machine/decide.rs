@@ -48,6 +48,10 @@ pub(crate) enum Input {
 
 #[derive(Debug, Clone)]
 pub(crate) enum News {
+    /// The node that says so takes an offer that needs a worktree.
+    Taken,
+    /// This node no longer holds its lease.
+    NodeGone(String),
     Prepared(Workspace, Option<Box<Baseline>>),
     Accepted(Agent),
     Resumed,
@@ -237,7 +241,10 @@ fn retry(state: &State, place: Place) -> Result<Vec<Change>, Refusal> {
 /// An agent's prompt holds all that its subtask has not heard yet.
 fn accepted(state: &State, subtask: &Subtask, agent: Agent) -> Vec<Change> {
     let heard = subtask.hears(state.unheard(&subtask.who()));
-    [Change::Accepted(agent)].into_iter().chain(heard).collect()
+    let was_to_go_on = subtask.open().is_some_and(|open| open.terms.continues.is_some());
+    let is_anew = was_to_go_on && agent.follows.is_none() && subtask.files.work.is_some();
+    let anew = is_anew.then(|| Fact::StartedAnew.into());
+    [Change::Accepted(agent)].into_iter().chain(anew).chain(heard).collect()
 }
 
 /// Every move of an open attempt.
@@ -250,13 +257,26 @@ fn advance(
 ) -> Result<Vec<Change>, Refusal> {
     let terms = &subtask.step.job.terms;
     let is_current = |starts: u32| starts == attempt.processes.starts;
+    let node = match actor {
+        Actor::Node { name, .. } => Some(name.as_str()),
+        _ => None,
+    };
     Ok(match (news, &attempt.phase) {
+        (News::Taken, Phase::Offered) => {
+            vec![Fact::Taken(node.ok_or(Refusal::Outdated)?.to_owned()).into()]
+        }
+        (News::NodeGone(gone), Phase::Preparing | Phase::Prepared(_))
+            if attempt.node() == Some(&gone) =>
+        {
+            vec![Fact::OfferedAgain.into()]
+        }
         (News::Accepted(agent), Phase::Offered)
             if attempt.doubt.is_none() && !attempt.cancelled =>
         {
             accepted(state, subtask, agent)
         }
-        (News::Prepared(workspace, before), Phase::Preparing) => {
+        // Another node may have it by now.
+        (News::Prepared(workspace, before), Phase::Preparing) if attempt.node() == node => {
             vec![Fact::Prepared { workspace, before }.into()]
         }
         (News::Accepted(agent), Phase::Assigned(_) | Phase::Prepared(_)) => {

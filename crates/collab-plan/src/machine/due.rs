@@ -5,7 +5,7 @@ use std::time::Duration;
 use collab_core::task::{Outcome, Party};
 use jiff::Timestamp;
 
-use super::{Actor, Attempt, DoubtKind, Phase, Place, Request, State, Subtask, conclusions};
+use super::{Actor, Attempt, DoubtKind, Files, Phase, Place, Request, State, Subtask, conclusions};
 use crate::{Reason, ReasonCode};
 
 /// How long something that cannot start is tried again before its subtask is stuck.
@@ -39,7 +39,7 @@ pub(crate) enum Due {
     /// Take its offer, which was made at this time.
     Take(Timestamp),
     Run(Action),
-    /// The attempt is unknown. Run this once, in case the cause has gone.
+    /// Run this once: it leaves no record, or the attempt is unknown and the cause may have gone.
     Once(Action),
 }
 
@@ -65,6 +65,10 @@ pub(crate) enum Action {
     Tidy,
     /// Free the subtask's worktree.
     Release,
+    /// Free this node's copy of a worktree that was released.
+    Vacate,
+    /// Wait until this node, which has started no agent for the attempt yet, is away.
+    WatchNode(String),
     /// Wait until a node's open turn has had no worker for too long.
     Watch,
     /// Wait until someone has recovered the attempt's session.
@@ -147,10 +151,13 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
         return Due::Run(Action::Conclude);
     }
     let Some(attempt) = subtask.open() else {
-        return if actor.is_coordinator() {
-            next_attempt(state, subtask, now)
-        } else {
-            Due::Nothing
+        let Files { worktree, nodes, .. } = &subtask.files;
+        return match actor {
+            Actor::Coordinator(_) => next_attempt(state, subtask, now),
+            Actor::Node { name, .. } if worktree.is_none() && nodes.contains(name) => {
+                Due::Once(Action::Vacate)
+            }
+            _ => Due::Nothing,
         };
     };
     let action = match (actor, &subtask.stuck) {
@@ -179,13 +186,16 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
                 let message = format!("it runs on machine {machine}; run the plan there");
                 return Due::Run(Action::MarkStuck(Reason::new(ReasonCode::WrongMachine, message)));
             }
+            (None, Phase::Judging | Phase::Landing) => next_action(subtask, attempt),
+            (None, Phase::Preparing | Phase::Prepared(_)) => {
+                Action::WatchNode(attempt.node().unwrap_or_default().to_owned())
+            }
             (None, _) if attempt.doubt.is_some() => return Due::Nothing,
             (None, _) if attempt.is_in_turn() => Action::Watch,
             (None, _) => return Due::Others,
         },
         (Actor::Node { name, labels }, None) => {
-            let is_own = attempt.terms.machine.is_none()
-                && attempt.party().is_some_and(|party| party.agent == *name);
+            let is_own = attempt.node() == Some(name);
             let wanted = subtask.step.job.terms.on.as_ref();
             match attempt.phase {
                 Phase::Offered
@@ -193,7 +203,11 @@ pub(crate) fn due(state: &State, place: Place, actor: &Actor, now: Timestamp) ->
                 {
                     return Due::Take(attempt.opened);
                 }
-                Phase::Checked(_) if !attempt.cancelled => return Due::Nothing,
+                Phase::Judging | Phase::Landing => return Due::Nothing,
+                Phase::Checked(_) if !attempt.cancelled || attempt.has_landed() => {
+                    return Due::Nothing;
+                }
+                Phase::Prepared(_) if is_own => return Due::Staff,
                 _ if is_own => next_action(subtask, attempt),
                 _ => return Due::Nothing,
             }

@@ -59,6 +59,12 @@ pub(crate) enum Change {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fact {
+    /// This node is to prepare its worktree, and then to run it.
+    Taken(String),
+    /// That node went away before it started an agent.
+    OfferedAgain,
+    /// The conversation that it was to go on in is out of reach.
+    StartedAnew,
     Prepared {
         workspace: Workspace,
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -285,6 +285,7 @@ impl Subtask {
                     opened: at,
                     terms: terms.clone(),
                     phase: to.clone().map_or(unaddressed, Phase::Assigned),
+                    taker: None,
                     agent: None,
                     report: None,
                     processes: Processes::default(),
@@ -369,6 +370,10 @@ impl Attempt {
                 self.processes.check.take_if(|check| matches!(check, CheckTree::Stopped(_)));
                 (self.phase, self.questions) = (Phase::Closed { verdict, at }, Vec::new());
             }
+            Change::Noted(Fact::Taken(node)) => {
+                (self.taker, self.phase) = (Some(node), Phase::Preparing)
+            }
+            Change::Noted(Fact::OfferedAgain) => (self.taker, self.phase) = (None, Phase::Offered),
             Change::Noted(Fact::LaunchBegun) => {
                 (self.phase, self.processes.launched) = (Phase::Launching, true);
                 self.processes.starts += 1;

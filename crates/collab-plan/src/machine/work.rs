@@ -1,6 +1,6 @@
 //! What becomes of an attempt's files: saved from a worktree and landed, or put back in place.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use collab_core::task::Outcome;
 use collab_git::{Outcome as Landed, Snapshot, Work};
@@ -21,6 +21,8 @@ const PATHS_NAMED: usize = 20;
 pub(crate) struct Files {
     /// The number of the attempt that first had the worktree which it holds.
     pub worktree: Option<u32>,
+    /// The nodes that have, or last had, a worktree of that name.
+    pub nodes: BTreeSet<String>,
     /// What was saved last.
     pub work: Option<Box<Work>>,
     pub conflicts: u32,
@@ -66,6 +68,8 @@ impl Files {
             Change::Opened { terms, .. } if terms.worktree.is_none() => {
                 (self.work, self.restore) = (None, None)
             }
+            Change::Opened { .. } if self.worktree.is_none() => self.nodes.clear(),
+            Change::Noted(Fact::Taken(node)) => _ = self.nodes.insert(node.clone()),
             Change::Closed(verdict, _) if verdict.is_completed() => self.before = None,
             Change::Closed(verdict, _) => {
                 self.conflicts += u32::from(verdict.code == Some(ReasonCode::Conflict))

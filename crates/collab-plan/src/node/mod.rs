@@ -5,7 +5,7 @@ mod share;
 
 use std::{collections::BTreeSet, convert::Infallible, num::NonZeroUsize, time::Duration};
 
-use collab_core::{Code, Error, SessionId, task::AttemptId};
+use collab_core::{Code, Error, MessageId, SessionId, task::AttemptId};
 use harness_session::HeldLease;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -35,6 +35,8 @@ pub struct Node {
 pub enum NodeEvent {
     /// It holds its lease, and takes attempts.
     Ready,
+    /// It was asked to finish its attempts, and to take no more.
+    Draining,
     /// It attends to an attempt that it has taken, now or earlier.
     #[non_exhaustive]
     Attending {
@@ -101,13 +103,13 @@ impl Node {
                     _ => error,
                 }
             });
-        let mut has_served = false;
+        let (run, mut has_served) = (MessageId::random().to_string(), false);
         loop {
             let error = match held_lease {
                 Ok(held_lease) => {
                     has_served = true;
                     tokio::select! {
-                        Err(error) = serving::serve(self, held_lease.lease(), &mut notify) => error,
+                        Err(error) = serving::serve(self, &run, held_lease.lease(), &mut notify) => error,
                         error = held_lease.lost() => error,
                     }
                 }

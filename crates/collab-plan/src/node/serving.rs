@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use collab_core::{
     Error,
-    store::Lease,
+    store::{Lease, StreamState},
     task::{AttemptId, Board, Party, TaskId},
 };
 use tokio::{
@@ -15,11 +15,12 @@ use tokio::{
 
 use super::{Node, NodeEvent, Share, share::Demands};
 use crate::{
+    Options,
     driver::Driver,
     is_outage,
     journal::Journal,
     machine::Actor,
-    roster::{Notice, own_stream},
+    roster::{Notice, drain_stream, own_stream},
 };
 
 const EVENTS: usize = 64;
@@ -33,14 +34,19 @@ struct Served {
 
 pub(super) async fn serve(
     node: &Node,
+    run: &str,
     lease: &Lease,
     notify: &mut (impl FnMut(NodeEvent) + Send),
 ) -> Result<Infallible, Error> {
     let (plans, board) = (&node.plans, Board::new(Arc::clone(&node.plans.store)));
+    let drain = drain_stream(run);
+    let mut is_draining = plans.store.state(&drain).await? != StreamState::Absent;
+    let slots = if is_draining { 0 } else { node.slots.get() };
     let ((demands, mut demanded), (events, mut told)) =
-        (watch::channel(Demands::new()), mpsc::channel(EVENTS));
+        (watch::channel(Demands { slots, ..Demands::default() }), mpsc::channel(EVENTS));
     let (mut drivers, mut served) = (JoinSet::new(), HashMap::<TaskId, Served>::new());
-    let mut posted = notice(node, &Demands::new());
+    // Until the board is read, it may have attempts from before an outage.
+    let mut posted = introduction(node, run);
     posted.post(&*plans.store, lease).await?;
     notify(NodeEvent::Ready);
     let (mut position, mut tidying) = (0, interval(plans.lease_time / 3));
@@ -54,9 +60,15 @@ pub(super) async fn serve(
                     break;
                 }
                 _ = tidying.tick() => break,
+                asked = plans.store.changed(&drain, 0), if !is_draining => {
+                    asked?;
+                    is_draining = plans.store.state(&drain).await? != StreamState::Absent;
+                    demands.send_modify(|all| all.slots *= usize::from(!is_draining));
+                    is_draining.then(|| notify(NodeEvent::Draining));
+                }
                 Some(event) = told.recv() => notify(event),
                 Ok(()) = demanded.changed() => {
-                    let notice = notice(node, &demanded.borrow_and_update());
+                    let notice = updated(&posted, &demanded.borrow_and_update());
                     if notice != posted {
                         notice.post(&*plans.store, lease).await?;
                         posted = notice;
@@ -71,15 +83,15 @@ pub(super) async fn serve(
             }
         }
         drop(changed);
+        demanded.mark_changed();
         let mut new = Vec::new();
         for attempt in board.placed().await? {
             match served.get_mut(&attempt.task) {
                 Some(task) if task.driver.is_finished() => {}
                 Some(task) => task.needed_at = Instant::now(),
-                None => new.push((
-                    Share::new(attempt.task.clone(), node.slots.get(), &demands, events.clone()),
-                    attempt,
-                )),
+                None => {
+                    new.push((Share::new(attempt.task.clone(), &demands, events.clone()), attempt))
+                }
             }
         }
         // A driver is kept for a while, so that a plan is not read anew for each of its offers. One that
@@ -114,10 +126,27 @@ async fn drive(
     (attempt, result)
 }
 
-fn notice(node: &Node, demands: &Demands) -> Notice {
+fn introduction(node: &Node, run: &str) -> Notice {
+    let hosts = &node.plans.hosts;
+    let is_installed = |name: &&str| {
+        hosts.host(name, &Options::default()).is_ok_and(|host| host.profile().is_ok())
+    };
     Notice {
         name: node.name.clone().unwrap_or_else(|| own_stream().to_string()),
+        run: run.to_owned(),
         labels: node.labels.clone(),
-        refusals: demands.values().flat_map(|demand| demand.refusals.clone()).collect(),
+        hosts: hosts.names().filter(is_installed).map(str::to_owned).collect(),
+        slots: node.slots.get(),
+        lease_time: node.plans.lease_time,
+        ..Notice::default()
+    }
+}
+
+fn updated(posted: &Notice, demands: &Demands) -> Notice {
+    Notice {
+        running: demands.running(),
+        is_draining: demands.slots == 0,
+        refusals: demands.tasks.values().flat_map(|demand| demand.refusals.clone()).collect(),
+        ..posted.clone()
     }
 }

@@ -12,7 +12,20 @@ use crate::machine::{Agenda, Batch, State};
 /// The most refusals of one task that a node publishes.
 const REFUSALS: usize = 256;
 
-pub(super) type Demands = BTreeMap<TaskId, Demand>;
+#[derive(Debug, Default)]
+pub(super) struct Demands {
+    /// None, once the node drains.
+    pub slots: usize,
+    pub tasks: BTreeMap<TaskId, Demand>,
+}
+
+impl Demands {
+    /// How many attempts the node attends to. A task that is not read yet may have one.
+    pub(super) fn running(&self) -> usize {
+        let is_unread = |demand: &Demand| demand.oldest_offer == Some(Timestamp::MIN);
+        self.tasks.values().map(|demand| demand.attended + usize::from(is_unread(demand))).sum()
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Demand {
@@ -26,7 +39,6 @@ pub(super) struct Demand {
 #[derive(Debug)]
 pub(crate) struct Share {
     task: TaskId,
-    slots: usize,
     demands: watch::Sender<Demands>,
     changes: watch::Receiver<Demands>,
     events: mpsc::Sender<NodeEvent>,
@@ -36,13 +48,12 @@ impl Share {
     /// Until the task is read, it may have the oldest offer and any number of attempts.
     pub(super) fn new(
         task: TaskId,
-        slots: usize,
         demands: &watch::Sender<Demands>,
         events: mpsc::Sender<NodeEvent>,
     ) -> Self {
         let unread = Demand { oldest_offer: Some(Timestamp::MIN), ..Demand::default() };
-        demands.send_modify(|all| _ = all.insert(task.clone(), unread));
-        Self { task, slots, demands: demands.clone(), changes: demands.subscribe(), events }
+        demands.send_modify(|all| _ = all.tasks.insert(task.clone(), unread));
+        Self { task, demands: demands.clone(), changes: demands.subscribe(), events }
     }
 
     pub(crate) fn publish(&mut self, state: &State, agenda: &Agenda) {
@@ -54,15 +65,16 @@ impl Share {
             oldest_offer: agenda.oldest_offer(state, &Batch::default()),
             refusals: agenda.refusals.iter().take(REFUSALS).map(named).collect(),
         };
-        self.demands
-            .send_if_modified(|all| all.insert(self.task.clone(), demand.clone()) != Some(demand));
+        self.demands.send_if_modified(|all| {
+            all.tasks.insert(self.task.clone(), demand.clone()) != Some(demand)
+        });
         self.changes.mark_unchanged();
     }
 
     /// Takes a slot for an offer of this age, if one is free and no other task has an older offer.
     pub(crate) fn reserve(&mut self, offered: Timestamp) -> bool {
-        self.demands.send_if_modified(|all| {
-            let is_full = all.values().map(|demand| demand.attended).sum::<usize>() >= self.slots;
+        self.demands.send_if_modified(|Demands { slots, tasks: all }| {
+            let is_full = all.values().map(|demand| demand.attended).sum::<usize>() >= *slots;
             let is_older = |(task, demand): (&TaskId, &Demand)| {
                 *task != self.task && demand.oldest_offer.is_some_and(|other| other < offered)
             };
@@ -85,6 +97,6 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.demands.send_modify(|all| _ = all.remove(&self.task));
+        self.demands.send_modify(|all| _ = all.tasks.remove(&self.task));
     }
 }

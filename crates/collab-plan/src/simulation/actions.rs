@@ -30,6 +30,8 @@ pub(super) struct Running {
     is_last: bool,
     /// Whether it runs on the attempt's own machine.
     is_near: bool,
+    /// Who runs it.
+    actor: String,
     step: u32,
     /// How many of the turn's review events it has relayed.
     relayed: u64,
@@ -51,7 +53,13 @@ pub(super) enum Move {
 }
 
 impl Running {
-    pub(super) fn new(action: Action, key: Key, subtask: &Subtask, is_near: bool) -> Self {
+    pub(super) fn new(
+        action: Action,
+        key: Key,
+        subtask: &Subtask,
+        is_near: bool,
+        actor: &str,
+    ) -> Self {
         let (attempt, is_background) =
             (subtask.attempt.as_deref().cloned(), subtask.step.job.terms.background);
         let is_last = matches!(subtask.open(), Some(Attempt { phase: Phase::Checked(verdict), .. }) if subtask.is_final_failure(verdict));
@@ -63,6 +71,7 @@ impl Running {
             is_judge: subtask.step.is_judge(),
             is_last,
             is_near,
+            actor: actor.to_owned(),
             step: 0,
             relayed: 0,
             check: None,
@@ -94,14 +103,12 @@ impl Running {
             Action::Prepare | Action::Land | Action::Unland if world.fault(10) => Move::Fail,
             Action::Prepare => {
                 world.repository.worktrees.extend(self.worktree().map(|name| (self.key.0, name)));
+                let directory = self.actor.clone().into();
                 let before = self
                     .worktree()
                     .is_none()
                     .then(|| Box::new(Baseline { snapshot: snapshot(), is_complete: true }));
-                self.last(News::Prepared(
-                    Workspace { directory: "/".into(), conflicts: Vec::new() },
-                    before,
-                ))
+                self.last(News::Prepared(Workspace { directory, conflicts: Vec::new() }, before))
             }
             Action::Land if self.step == 1 => {
                 world.repository.queue.entry(self.change()).or_default();
@@ -122,12 +129,18 @@ impl Running {
                 world.repository.worktrees.remove(&(self.key.0, self.worktree().unwrap()));
                 self.last(News::Released)
             }
+            Action::Vacate => {
+                world.check_unused(self.key.0, self.worktree());
+                world.met.insert("vacated");
+                Move::End
+            }
+            Action::WatchNode(node) if world.fault(6) => self.last(News::NodeGone(node)),
             Action::Abandon => {
                 self.stop(world);
                 Move::End
             }
             Action::Watch if world.fault(20) => self.doubt(DoubtKind::Silent),
-            Action::Watch => Move::Wait,
+            Action::Watch | Action::WatchNode(_) => Move::Wait,
             Action::AwaitRecovery => Move::End,
             Action::Accept => unreachable!("only format 1 leaves an attempt addressed and no more"),
         }

@@ -15,7 +15,9 @@ mod world;
 use std::{collections::BTreeMap, env, ops::Range, panic::catch_unwind};
 
 /// What the schedules must have met, or they prove little.
-const MUST_OCCUR: [&str; 28] = [
+const MUST_OCCUR: [&str; 30] = [
+    "offered again",
+    "vacated",
     "a person answered",
     "asleep",
     "delegated",

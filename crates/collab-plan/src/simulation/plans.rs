@@ -17,8 +17,9 @@ pub(super) const LABEL: &str = "gpu";
 pub(super) const LOCKS: [&str; 3] = ["a", "b", "c"];
 
 pub(super) fn plan(random: &mut Rng) -> Definition {
-    let land = (random.usize(..5) < 2)
-        .then(|| Arc::new(Land { checkout: "/".into(), settings: Settings::new("check") }));
+    let land = (random.usize(..5) < 2).then(|| {
+        Arc::new(Land { checkout: "/".into(), settings: Settings::new("check"), address: None })
+    });
     let mut plan = Definition {
         parallel: random.usize(1..4).try_into().unwrap(),
         subtasks: Vec::new(),
@@ -64,7 +65,8 @@ fn family(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> V
     let judging = Judging { by_person: random.usize(..4) == 0, rounds: random.u32(1..4) };
     writer.job.teamwork.judging = (lands && random.bool()).then_some(judging);
     let judge = writer.job.teamwork.judging.filter(|it| !it.by_person).map(|_| {
-        let terms = Terms { reads: Some(Vec::new()), retries: 1, ..Terms::default() };
+        let on = writer.job.terms.on.clone().filter(|_| random.bool());
+        let terms = Terms { reads: Some(Vec::new()), retries: 1, on, ..Terms::default() };
         Step { job: Job { terms, ..plain }, ..writer.clone() }
             .into_part(&name, Part::Judge)
             .unwrap()
@@ -92,7 +94,6 @@ fn family(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> V
 
 fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Step {
     let on = match random.usize(..6) {
-        _ if lands => None,
         0 => Some(BTreeSet::new()),
         1 => Some(BTreeSet::from([LABEL.to_owned()])),
         _ => None,

@@ -104,8 +104,9 @@ impl Process {
             let is_near = matches!(self.agenda.actor, Actor::Node { .. })
                 == subtask.step.job.terms.on.is_some();
             self.serial += 1;
-            let running = action
-                .map(|action| Running::new(action, (place, subtask.number()), subtask, is_near));
+            let key = (place, subtask.number());
+            let running =
+                action.map(|action| Running::new(action, key, subtask, is_near, &self.party.agent));
             self.actions.extend(running.map(|running| (place, (self.serial, running))));
         }
         for (place, serial, was_current) in self.replies.drain(..) {
@@ -143,7 +144,7 @@ impl Process {
                 Err(_) => self.fail(world, place),
             }
         }
-        while let Some((place, due)) = self.agenda.next_start(&self.state, &batch) {
+        while let Some((place, due)) = self.agenda.next_start(&self.state, &batch, true) {
             if !batch.admit(&self.state, Some(place)) {
                 continue;
             }
@@ -155,7 +156,11 @@ impl Process {
                     self.agenda.failed(place, "no host", world.random.bool(), world.now);
                     continue;
                 }
-                Due::Staff => news(News::Accepted(agent(subtask.step.id.as_str()))),
+                Due::Staff => {
+                    let node = subtask.open().unwrap().node();
+                    news(News::Accepted(agent(node.unwrap_or(subtask.step.id.as_str()))))
+                }
+                Due::Take(_) if self.state.land.is_some() => news(News::Taken),
                 Due::Take(_) => news(News::Accepted(agent(&self.party.agent))),
                 _ => {
                     claims = plans::claims(&subtask.step);

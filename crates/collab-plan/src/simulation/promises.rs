@@ -1,6 +1,9 @@
 //! What must hold, by books that are kept apart from the machine's state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use collab_core::task::{Claim, Outcome};
 
@@ -35,7 +38,8 @@ impl World {
         let begins = |event: &&Event| {
             matches!(event, Event::Subtask { change, .. } if match &**change {
                 Change::Opened { terms, .. } => terms.machine.is_some(),
-                Change::Accepted(agent) => agent.party.agent.starts_with("node"),
+                Change::Noted(Fact::Taken(_)) => true,
+                Change::Accepted(agent) => agent.party.agent.starts_with("node") && self.state.land.is_none(),
                 _ => false,
             })
         };
@@ -90,7 +94,14 @@ impl World {
                 books.worktrees.insert(key, terms.worktree);
                 terms.continues.as_ref().map(|_| "continued")
             }
-            Change::Accepted(_) => subtask.step.job.terms.on.as_ref().map(|_| "taken"),
+            Change::Accepted(agent) => subtask.step.job.terms.on.as_ref().map(|_| {
+                if let Phase::Prepared(workspace) = &subtask.open().unwrap().phase {
+                    let node = Path::new(&agent.party.agent);
+                    assert_eq!(workspace.directory, node, "an agent gets another node's worktree");
+                }
+                "taken"
+            }),
+            Change::Noted(Fact::OfferedAgain) => Some("offered again"),
             Change::CancelRequested => {
                 books.cancel_requested.insert(key);
                 let has_passed = matches!(&subtask.open().unwrap().phase, Phase::Checked(verdict) if verdict.is_completed());

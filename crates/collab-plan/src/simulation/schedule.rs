@@ -131,7 +131,8 @@ impl Schedule {
             (5, _) => self.cancel(None),
             (6..11, Some(attempt)) if attempt.doubt.is_some() => {
                 let is_near = subtask.step.job.terms.on.is_none();
-                let stop = Running::new(Action::Stop, (place, attempt.number), &subtask, is_near);
+                let stop =
+                    Running::new(Action::Stop, (place, attempt.number), &subtask, is_near, "");
                 let proof = stop.stop(&mut self.world);
                 let saved = stop.save(&mut self.world, &proof);
                 // The stop takes time.

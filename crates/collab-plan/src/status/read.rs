@@ -324,7 +324,7 @@ impl Reading<'_> {
                 none => none.insert(Roster::read(&**store).await?),
             };
             let waits =
-                roster.explain(&state.attempt_id(place, attempt.number), attempt.party(), labels);
+                roster.explain(&state.attempt_id(place, attempt.number), attempt.node(), labels);
             reason = waits.map(|words| Reason::new(ReasonCode::Node, words));
         }
         Ok(reason)

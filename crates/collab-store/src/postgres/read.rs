@@ -131,12 +131,12 @@ impl Reader {
 
     pub(super) async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
         const SQL: &str = "
-            SELECT holder, fence, expires <= clock_timestamp() FROM collab.leases
+            SELECT holder, fence, expires <= clock_timestamp(), expires FROM collab.leases
             WHERE collab.admits_reader($1) AND name = $2 AND holder IS NOT NULL";
         self.query(SQL, &[&program(), &storable(name.as_str())], |rows| {
             let Some(row) = rows.first() else { return Ok(None) };
             let fence = row.try_get::<_, i64>(1)?.unsigned_abs();
-            Ok(Some(Holding::new(row.try_get(0)?, fence, row.try_get(2)?)))
+            Ok(Some(Holding::new(row.try_get(0)?, fence, row.try_get(2)?).until(row.try_get(3)?)))
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use collab_core::store::{Commit, Head, Holding, Lease, Store, StoreError};
+use collab_core::store::{Commit, Head, Lease, Store, StoreError};
 use futures_util::future::join_all;
 
 use super::{append, appending, name};
@@ -31,7 +31,11 @@ pub async fn a_lease_has_one_holder_and_a_rising_fence(store: &dyn Store) {
             Err(StoreError::LeaseHeld(a.clone()))
         );
         assert_eq!(store.acquire(&a, holder, HOUR, None).await, Ok(lease.clone()));
-        assert_eq!(store.holding(&a).await, Ok(Some(Holding::new(holder.into(), fence, false))));
+        let holding = store.holding(&a).await.unwrap().unwrap();
+        assert_eq!(
+            (holding.holder(), holding.fence(), holding.is_expired()),
+            (holder, fence, false)
+        );
         store.commit(Commit::new().release(&lease)).await.unwrap();
         assert_lost(store, &lease).await;
     }
