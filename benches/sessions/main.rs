@@ -7,6 +7,7 @@
 mod acp;
 mod bare;
 mod client;
+mod fleet;
 mod meter;
 mod report;
 mod rig;
@@ -25,7 +26,7 @@ use sdks::Sdks;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Section = (&'static str, fn(Option<&Sdks>) -> Result);
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 13] = [
     ("cold", turns::cold),
     ("warm", turns::warm),
     ("deltas", turns::deltas),
@@ -36,6 +37,7 @@ const SECTIONS: [Section; 12] = [
     ("crowd", |_| scale::crowd()),
     ("journal", |_| scale::long_journal()),
     ("ls", |_| scale::many_sessions()),
+    ("fleet", |_| fleet::run()),
     ("acp", |_| acp::run()),
     ("serve", |_| serve::run()),
 ];

@@ -40,7 +40,7 @@ impl Rig {
         Ok(command)
     }
 
-    fn role(&self, words: &[&str]) -> Result<Command> {
+    pub(crate) fn role(&self, words: &[&str]) -> Result<Command> {
         let mut command = self.sealed.command(std::env::current_exe()?);
         command.arg(roles::FLAG).args(words);
         Ok(command)

@@ -6,7 +6,7 @@ use std::{io::stdin, sync::Arc};
 
 use collab_testkit::FakeHost;
 use futures_util::future::try_join_all;
-use harness_collab::{Claude, Codex, Event, Session, Sqlite, Worker, host::Host};
+use harness_collab::{Claude, Codex, Event, Session, Sqlite, Worker, host::Host, open_store};
 
 use crate::{Result, bare::Bare, block_on};
 
@@ -18,7 +18,7 @@ pub(crate) fn play(role: &[&str]) -> Result {
         ["library", host, store, sessions] => block_on(library(host, store, sessions.parse()?)),
         ["worker", store, session] => block_on(async {
             let host: Arc<dyn Host> = Arc::new(fake_host());
-            let worker = Worker::new(Sqlite::open(store).await?, move |_| Ok(Arc::clone(&host)));
+            let worker = Worker::new(open_store(store).await?, move |_| Ok(Arc::clone(&host)));
             Ok(worker.serve(session.parse()?).await?)
         }),
         _ => Err(format!("there is no role {role:?}").into()),

@@ -19,8 +19,13 @@ pub(crate) fn run(arguments: &[&str]) -> Result {
         crate::workspace::install_other_acp_agents(&hosts)?;
     }
     println!("{}", hardware());
-    let mut command = cargo(&hosts, "bench --workspace --all-features --no-fail-fast --bench");
-    step(command.args([name, "--"]).args(for_the_bench))
+    let bench = || cargo(&hosts, "bench --workspace --all-features --no-fail-fast --bench");
+    step(bench().args([name, "--"]).args(for_the_bench))?;
+    // It needs whole workers, which the store's own crate does not have.
+    if matches!(arguments, ["store"] | ["store", "postgres"]) {
+        step(bench().args(["sessions", "--", "fleet"]))?;
+    }
+    Ok(())
 }
 
 fn hardware() -> String {
