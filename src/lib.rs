@@ -39,3 +39,11 @@ pub use host_claude::{self as claude, Claude, PermissionMode};
 pub use host_codex::{self as codex, ApprovalPolicy, Codex, Sandbox};
 pub use hosts::{built_in_hosts, host_from_profile};
 pub use proc_group::{self as process, Scope, StopReport};
+
+/// Has rustdoc compile the Rust in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/adding-a-host.md")]
+#[doc = include_str!("../docs/claude.md")]
+#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/testing.md")]
+struct Manual;

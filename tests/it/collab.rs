@@ -73,7 +73,10 @@ impl Collab {
 
     /// Sets a variable for every command.
     pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
-        self.variables.push((name, value.to_owned()));
+        match name {
+            "COLLAB_STORE" => self.store = value.to_owned(),
+            _ => self.variables.push((name, value.to_owned())),
+        }
         self
     }
 

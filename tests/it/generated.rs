@@ -43,3 +43,34 @@ fn the_table_of_error_codes_is_current() {
 fn the_openapi_document_is_current() {
     check("schemas/openapi.json", &format!("{:#}\n", harness_collab::server::openapi()));
 }
+
+#[test]
+fn the_reference_of_flags_is_current() {
+    let help = |words: &[String]| {
+        let printed =
+            std::process::Command::new(PROGRAM).env_clear().args(words).arg("-h").output();
+        String::from_utf8(printed.unwrap().stdout).unwrap()
+    };
+    let mut page = String::from(
+        "# Commands and flags\n\n\
+         A test generates this page from `collab -h`. [The command](command.md) explains how the parts work together.\n\
+         The options of the first section go with every command.\n",
+    );
+    let (top, mut commands) = (help(&[]), vec![Vec::<String>::new()]);
+    let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let shared: Vec<_> = top.lines().map(squeezed).filter(|line| line.starts_with('-')).collect();
+    while let Some(words) = commands.pop() {
+        let text = help(&words);
+        let listed = text.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names =
+            listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help");
+        let below: Vec<_> = names.map(|name| [&words[..], &[name.to_owned()]].concat()).collect();
+        commands.extend(below.into_iter().rev());
+        let own = text.lines().filter(|line| words.is_empty() || !shared.contains(&squeezed(line)));
+        let own = own.map(str::trim_end).collect::<Vec<_>>().join("\n");
+        let title = format!("collab {}", words.join(" "));
+        let own = own.trim_end().trim_end_matches("Options:").trim_end();
+        page += &format!("\n## {}\n\n```text\n{own}\n```\n", title.trim_end());
+    }
+    check("docs/flags.md", &page);
+}

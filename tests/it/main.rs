@@ -6,6 +6,7 @@ mod collab;
 mod containment;
 mod damage;
 mod detached;
+mod docs;
 mod formats;
 mod generated;
 mod land;

@@ -1,12 +1,12 @@
 //! The worker under test: the real one, on a store that can hold it still at a chosen commit.
 
-use std::{env, fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use async_trait::async_trait;
 use collab_testkit::eventually;
 use harness_collab::{
     Sqlite, Worker, host_from_profile,
-    store::{Commit, Holding, Lease, Listed, Page, Reach, Store, StoreError, StreamName},
+    store::{Commit, Store, StoreError},
 };
 
 /// Files in the seal's home. The test writes `before TYPE` or `after TYPE` to the first; the owner
@@ -50,60 +50,5 @@ impl Store for Trapping {
         Ok(())
     }
 
-    fn reach(&self) -> Reach {
-        self.store.reach()
-    }
-
-    async fn read(
-        &self,
-        stream: &StreamName,
-        after: u64,
-        limit: usize,
-    ) -> Result<Page, StoreError> {
-        self.store.read(stream, after, limit).await
-    }
-
-    async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
-        self.store.changed(stream, seen).await
-    }
-
-    async fn newest(
-        &self,
-        kind: &str,
-        before: Option<u64>,
-        limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
-        self.store.newest(kind, before, limit).await
-    }
-
-    async fn names(
-        &self,
-        prefix: &str,
-        after: Option<&StreamName>,
-        limit: usize,
-    ) -> Result<Vec<StreamName>, StoreError> {
-        self.store.names(prefix, after, limit).await
-    }
-
-    async fn key(&self, key: &str) -> Result<Option<String>, StoreError> {
-        self.store.key(key).await
-    }
-
-    async fn acquire(
-        &self,
-        name: &StreamName,
-        holder: &str,
-        time: Duration,
-        dead: Option<u64>,
-    ) -> Result<Lease, StoreError> {
-        self.store.acquire(name, holder, time, dead).await
-    }
-
-    async fn renew(&self, lease: &Lease, time: Duration) -> Result<(), StoreError> {
-        self.store.renew(lease, time).await
-    }
-
-    async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
-        self.store.holding(name).await
-    }
+    collab_testkit::forward_to!(store: reach, read, changed, newest, names, key, acquire, renew, holding);
 }

@@ -22,6 +22,8 @@ usage: cargo xtask TASK
 
   test                     install the pinned hosts, then run every lint and test
   demo [--serve]           show both real hosts at work, with no account; --serve then opens the page
+  play                     open a shell with `collab`, the real hosts and a scripted model, for the tutorial
+  fuzz [SECONDS]           feed each reader of host output, plans and rules damaged input, for 600 s each
   simulate [sessions|plans|landing] [--schedules N] [--seed S]
                            crash simulated sessions and landings (1000000 each) and plans (100000), from seed 0
   bench [NAME [ARG...]]    run all benchmarks, or one
@@ -41,7 +43,9 @@ fn main() -> ExitCode {
             Ok(())
         }
         ["test"] => test::run(),
-        ["demo", rest @ ..] if matches!(rest, [] | ["--serve"]) => demo::run(rest),
+        ["demo", rest @ ..] if matches!(rest, [] | ["--serve"]) => demo::run("demo", rest),
+        ["play", rest @ ..] => demo::run("playground", rest),
+        ["fuzz", rest @ ..] if rest.len() <= 1 => test::fuzz(rest.first().unwrap_or(&"600")),
         ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
         ["kills", rest @ ..] => kills::run(rest),

@@ -6,7 +6,13 @@ use crate::workspace::{cargo, pinned_hosts, step, target_dir};
 use crate::{Result, scripts};
 
 /// Every step selects the same packages and features, and none sets `RUSTFLAGS`, so that they share their builds.
-const EVERYTHING: &str = "--workspace --all-features";
+const EVERYTHING: &str = "--workspace --all-features --locked";
+
+pub(crate) fn fuzz(seconds: &str) -> Result {
+    let mut test =
+        cargo(&pinned_hosts()?, &format!("test {EVERYTHING} --tests fuzzed_ -- --show-output"));
+    step(test.env("FUZZ_SECONDS", seconds))
+}
 
 pub(crate) fn run() -> Result {
     let hosts = target_dir()?.join("hosts");

@@ -3,22 +3,25 @@
 use std::time::Duration;
 
 use collab_core::{Code, Digest, Error};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, work::ref_part};
 
 /// How work lands. It reads from a table whose keys are in kebab case.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The target branch, which must exist. Without one, `collab/<owner>` is made from `HEAD`.
+    /// The target branch, which must exist. Without one, `collab/<owner>` is made from `HEAD`; a
+    /// plan's owner is its id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub into: Option<String>,
     /// The shell command that must pass on a merged commit. It runs in the repository's top folder.
     pub check: String,
     /// How long `check` or `setup` may run; 30 minutes by default. Zero means no limit.
     #[serde(default = "default_timeout", with = "duration")]
+    #[schemars(with = "String")]
     pub check_timeout: Duration,
     /// A shell command that prepares a worktree before work or a check.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -122,24 +122,46 @@ impl Teamwork {
 
 /// The keys of a subtask that a turn's options do not cover.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Terms {
+    /// The agent program that runs it, such as `claude` or `codex`.
     pub host: String,
+    /// The subject of its commit. The default is the first line of the prompt.
     pub title: Option<String>,
+    /// Its working directory, relative to the plan's folder, which is also the default.
     pub cwd: PathBuf,
+    /// The host's own id of a conversation to go on with.
     pub resume: Option<String>,
+    /// The subtasks that must complete first. Their reports are added to its prompt.
     pub after: Vec<SubtaskId>,
+    /// The paths that it claims to read, relative to `cwd`.
     pub reads: Option<Vec<PathBuf>>,
+    /// The paths that it claims to write; `[]` claims nothing. With neither this nor `reads`, it
+    /// claims all of `cwd`, or nothing under `[land]`.
     pub writes: Option<Vec<PathBuf>>,
+    /// Names that it claims for itself alone, such as that of a test database.
     pub locks: Vec<String>,
+    /// A shell command whose exit status accepts the work. Without one, a completed turn is accepted.
     pub check: Option<String>,
+    /// How long `check` may run. The default is `"30m"`, and `"0"` lifts the limit.
     pub check_timeout: Option<Span>,
+    /// How many more attempts may follow a failed turn or check. The default is 0.
     pub retries: u32,
+    /// The wait after a rate limit, if the host gives no reset time. The default is `"1m"`.
     pub rate_limit_wait: Option<Span>,
+    /// How long rate limits may last before the subtask is stuck. The default is `"12h"`, and `"0"`
+    /// lifts the limit.
     pub rate_limit_patience: Option<Span>,
+    /// After a lost turn, `"wait"` (the default) waits for a person, and `"continue"` spends a retry.
+    #[cfg_attr(test, schemars(with = "String"))]
     pub lost: AfterLoss,
+    /// Whether it runs as a background session of Claude Code.
     pub background: bool,
+    /// Leaves it to a node that has all these labels; `[]` is any node. By default it runs here.
     pub on: Option<BTreeSet<String>>,
+    /// `"lead"` may delegate, and `"member"` may talk to the others.
+    #[cfg_attr(test, schemars(with = "String"))]
     pub team: Option<Role>,
 }
 

@@ -85,6 +85,13 @@ impl SharedLanding {
     }
 }
 
+/// Where worktrees and a node's clones are kept.
+fn home() -> Result<PathBuf, Error> {
+    let homeless =
+        || Error::new(Code::InvalidArgument, "there is no home folder to keep worktrees in");
+    Ok(ProjectDirs::from("", "", "collab").ok_or_else(homeless)?.data_local_dir().to_owned())
+}
+
 fn closed() -> Error {
     Error::new(Code::Io, "the task's landing is closed")
 }
@@ -126,12 +133,6 @@ pub struct Collected {
 }
 
 impl PlanRunner {
-    /// Keeps worktrees under this folder. The default is `collab` in the user's data folder.
-    #[must_use]
-    pub fn worktrees_in(self, folder: impl Into<PathBuf>) -> Self {
-        Self { home: Some(folder.into()), ..self }
-    }
-
     /// Makes every refusal that does not depend on any work.
     pub(crate) async fn open_landing(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
         self.open_in(&Repository::open(&land.checkout).await?, task, land.settings.clone()).await
@@ -140,7 +141,7 @@ impl PlanRunner {
     async fn open_clone(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
         let (address, remote) = (land.address.as_ref().zip(land.settings.remote.as_ref()))
             .ok_or_else(|| Error::new(Code::InvalidPlan, "the plan names no remote for nodes"))?;
-        let clone = Repository::own_clone(address, remote, &self.home()?).await?;
+        let clone = Repository::own_clone(address, remote, &home()?).await?;
         // Only the coordinator makes the branch, from its own `HEAD`.
         let mut settings = land.settings.clone();
         settings.into = Some(settings.branch(task.as_str()));
@@ -153,15 +154,8 @@ impl PlanRunner {
         task: &TaskId,
         settings: Settings,
     ) -> Result<Landing, Error> {
-        let builder = Landing::builder(Arc::clone(&self.store), repository, self.home()?, settings);
+        let builder = Landing::builder(Arc::clone(&self.store), repository, home()?, settings);
         builder.lease_time(self.lease_time).open(task.as_str()).await
-    }
-
-    fn home(&self) -> Result<PathBuf, Error> {
-        let default = || Some(ProjectDirs::from("", "", "collab")?.data_local_dir().to_owned());
-        let homeless =
-            || Error::new(Code::InvalidArgument, "there is no home folder to keep worktrees in");
-        self.home.clone().or_else(default).ok_or_else(homeless)
     }
 
     /// The saved work of one subtask or of all, landed or not.

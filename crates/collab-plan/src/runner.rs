@@ -1,11 +1,6 @@
 //! Becoming a plan's coordinator.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use collab_core::{
     Code, Error, SessionId,
@@ -34,7 +29,6 @@ pub struct PlanRunner {
     pub(crate) launcher: Arc<dyn Launcher>,
     pub(crate) hosts: Hosts,
     pub(crate) lease_time: Duration,
-    pub(crate) home: Option<PathBuf>,
     pub(crate) config: Arc<Config>,
 }
 
@@ -60,7 +54,6 @@ impl PlanRunner {
             launcher: Arc::new(launcher),
             hosts,
             lease_time: HeldLease::DEFAULT_TIME,
-            home: None,
             config: Arc::default(),
         }
     }

@@ -20,6 +20,8 @@
 pub mod conformance;
 mod executable;
 mod fake;
+mod forward;
+mod fuzz;
 mod install;
 mod loopback;
 mod mcp;
@@ -31,7 +33,10 @@ mod sealed;
 mod small_disk;
 mod waiting;
 
+#[doc(hidden)]
+pub use collab_core::store as __store;
 pub use fake::{Call, FakeHost, Fault, Method, WeakStop};
+pub use fuzz::fuzz;
 pub use install::{HostVersions, install_acp_agent, install_hosts};
 pub use mcp::McpServer;
 pub use model::{Api, Request, ScriptedModel};

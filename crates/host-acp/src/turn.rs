@@ -151,3 +151,31 @@ impl Turn {
         self.events
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agents::BUILT_IN;
+
+    /// Updates, and last the reply to the prompt.
+    const TURN: &str = r#"{"sessionUpdate":"agent_thought_chunk","content":{"type":"text","text":"hm"}}
+{"sessionUpdate":"tool_call","toolCallId":"c","title":"ls","kind":"execute","status":"in_progress","rawInput":{"command":"ls"},"locations":[{"path":"/a"}],"_meta":{"toolName":"run"}}
+{"sessionUpdate":"tool_call_update","toolCallId":"c","status":"completed","content":[{"type":"diff","path":"/a","oldText":"a","newText":"b"},{"type":"content","content":{"type":"text","text":"out"}}]}
+{"sessionUpdate":"agent_message_chunk","messageId":"m","content":{"type":"text","text":"done"},"_meta":{"usage":{"inputTokens":9,"cachedReadTokens":2,"outputTokens":5,"thoughtTokens":1,"totalTokens":15}}}
+{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":""},"_meta":{"usage":{"inputTokens":9,"outputTokens":5,"totalTokens":14}}}
+{"stopReason":"end_turn","usage":{"inputTokens":9,"cachedReadTokens":2,"cachedWriteTokens":1,"outputTokens":5,"totalTokens":17}}"#;
+
+    #[test]
+    fn fuzzed_output_is_read_without_a_panic() {
+        collab_testkit::fuzz(&[TURN], |output| {
+            let lines = output.split(|&byte| byte == b'\n');
+            let lines: Vec<Value> = lines.flat_map(serde_json::from_slice).collect();
+            for agent in BUILT_IN {
+                let mut turn = Turn::new(TurnId::random(), agent);
+                lines.iter().for_each(|update| turn.update(update));
+                let told = turn.end(&Ok(lines.last().cloned().unwrap_or_default()), None);
+                assert!(matches!(told.last(), Some(HostEvent::TurnEnded(..))));
+            }
+        });
+    }
+}

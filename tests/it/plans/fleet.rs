@@ -160,13 +160,13 @@ async fn work_goes_back_to_its_conversation_until_that_node_drains() {
     let run = lead.start_plan("t");
     let judged = async |attempt: u32| {
         lead.until_row("t", "w", |row| {
-            row["attempt"] == attempt && row["reason"]["code"] == "judging"
+            row["attempt"] == attempt && row["reason"]["code"] == "verdict"
         })
         .await
     };
     let first = judged(1).await;
     let _node_b = node(&b, &["--name", "b", "--slots", "2"]).await;
-    lead.ok(&["task", "reject", "t", "w", "add two"]).await;
+    lead.ok(&["task", "reject", "t", "w", "--reason", "add two"]).await;
     assert_eq!(judged(2).await["session"], first["session"]);
 
     assert_eq!(lead.ok(&["node", "drain", "a"]).await["state"], "draining");
@@ -185,7 +185,7 @@ async fn work_goes_back_to_its_conversation_until_that_node_drains() {
         (&json!(["claude", "codex"]), true)
     );
 
-    lead.ok(&["task", "reject", "t", "w", "add three"]).await;
+    lead.ok(&["task", "reject", "t", "w", "--reason", "add three"]).await;
     assert_ne!(judged(3).await["session"], first["session"]);
     assert!(
         b.sealed.model().requests()[0].prompt().contains("another conversation, which is gone")

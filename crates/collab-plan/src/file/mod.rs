@@ -2,6 +2,8 @@
 
 pub(crate) mod config;
 mod land;
+#[cfg(test)]
+mod reference;
 mod step;
 mod table;
 pub(crate) mod tables;

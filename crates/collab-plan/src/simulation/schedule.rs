@@ -8,7 +8,7 @@ use proc_group::MachineId;
 use super::{actions::Running, plans, process::Process, world::World};
 use crate::{
     definition::Definition,
-    machine::{Action, Actor, Event, Input, News, Place, Refusal, Stage, Subtask, decide},
+    machine::{Action, Actor, Event, Input, News, Phase, Place, Refusal, Stage, Subtask, decide},
 };
 
 const COORDINATOR: usize = 0;
@@ -17,6 +17,8 @@ struct Schedule {
     world: World,
     plan: Definition,
     members: Vec<Member>,
+    /// Crashes and people interfere less until work waits to land, so that more of it gets there.
+    is_gentle: bool,
 }
 
 struct Member {
@@ -30,9 +32,10 @@ struct Member {
 /// Panics if a promise is broken, and else says what the schedule met.
 pub(super) fn run(seed: u64, is_traced: bool) -> BTreeSet<&'static str> {
     let (world, plan) = World::new(seed, is_traced);
-    let mut schedule = Schedule { world, plan, members: Vec::new() };
+    let is_gentle = world.state.land.is_some() && seed.is_multiple_of(3);
+    let mut schedule = Schedule { world, plan, members: Vec::new(), is_gentle };
     (0..3).for_each(|lease| schedule.start(lease));
-    for _ in 0..schedule.world.random.usize(50..900) {
+    for _ in 0..schedule.world.random.usize(50..if is_gentle { 2_000 } else { 900 }) {
         schedule.step();
     }
     schedule.finish();
@@ -76,7 +79,11 @@ impl Schedule {
             (self.world.random.usize(..400), self.world.random.usize(..5).saturating_sub(2));
         let chosen = self.world.random.usize(..self.members.len().max(1));
         let (is_held, world) = (self.holds(lease), &mut self.world);
+        let is_landing = |it: &Subtask| it.open().is_some_and(|open| open.phase == Phase::Landing);
+        let is_spared =
+            self.is_gentle && !world.state.subtasks.iter().any(is_landing) && !world.fault(5);
         match (kind, self.members.get_mut(chosen)) {
+            (0..7 | 30..40, _) if is_spared => {}
             (0..3, Some(_)) => {
                 world.met.insert("crashed");
                 self.members.remove(chosen);

@@ -3,9 +3,7 @@
 use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
 use async_trait::async_trait;
-use collab_core::store::{
-    Commit, Head, Holding, Lease, Listed, Memory, Page, Reach, Store, StoreError, StreamName,
-};
+use collab_core::store::{Commit, Head, Memory, Page, Store, StoreError, StreamName};
 
 use crate::support::{appending, name, verify};
 
@@ -61,48 +59,7 @@ impl Store for Doubtful {
         self.inner.read(stream, after, limit).await
     }
 
-    fn reach(&self) -> Reach {
-        self.inner.reach()
-    }
-
-    async fn changed(&self, stream: &StreamName, seen: u64) -> Outcome<()> {
-        self.inner.changed(stream, seen).await
-    }
-
-    async fn newest(&self, kind: &str, before: Option<u64>, limit: usize) -> Outcome<Vec<Listed>> {
-        self.inner.newest(kind, before, limit).await
-    }
-
-    async fn names(
-        &self,
-        prefix: &str,
-        after: Option<&StreamName>,
-        limit: usize,
-    ) -> Outcome<Vec<StreamName>> {
-        self.inner.names(prefix, after, limit).await
-    }
-
-    async fn key(&self, key: &str) -> Outcome<Option<String>> {
-        self.inner.key(key).await
-    }
-
-    async fn acquire(
-        &self,
-        name: &StreamName,
-        holder: &str,
-        time: Duration,
-        dead: Option<u64>,
-    ) -> Outcome<Lease> {
-        self.inner.acquire(name, holder, time, dead).await
-    }
-
-    async fn renew(&self, lease: &Lease, time: Duration) -> Outcome<()> {
-        self.inner.renew(lease, time).await
-    }
-
-    async fn holding(&self, name: &StreamName) -> Outcome<Option<Holding>> {
-        self.inner.holding(name).await
-    }
+    collab_testkit::forward_to!(inner: reach, changed, newest, names, key, acquire, renew, holding);
 }
 
 #[tokio::test]

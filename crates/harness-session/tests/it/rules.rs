@@ -265,3 +265,27 @@ fn no_line_that_is_accepted_makes_bash_do_anything_else() {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "{line:?} wrote a file");
     }
 }
+
+#[test]
+fn fuzzed_rules_and_lines_are_read_and_no_line_hides_a_declined_command() {
+    // The rules, and on the next line a command.
+    let rule = r#"{"accept":{"commands":["cargo test *"],"files":["src/**/*.rs"],"tools":["mcp__a__*"]},"decline":{"commands":["git push *"],"files":["{a,b}/[c-d]?"]}}"#;
+    let samples = [
+        "cargo test 'a b' \"c\" 2>&1 | cargo test && cargo test # why",
+        "env -u A B=c sudo -u me timeout 5 bash -lc 'git -C \"a b\" push' <<END\nx\nEND",
+        "if a; then for b in $(c `d`); do ( e ${f:-g} <(h) ); done; fi; case x in y) git push;; esac",
+    ];
+    let usual = serde_json::from_str::<Rules>(rule).unwrap();
+    collab_testkit::fuzz(&samples.map(|line| format!("{rule}\n{line}")), |input| {
+        let input = String::from_utf8_lossy(input);
+        let (given, line) = input.split_once('\n').unwrap_or((&input, ""));
+        if let Ok(given) = serde_json::from_str::<Rules>(given) {
+            accepts(&given, &command(line));
+            declines(&given, line, Approvals::All);
+        }
+        let with_push = format!("git push\n{line}");
+        assert!(
+            !accepts(&usual, &command(&with_push)) && declines(&usual, &with_push, Approvals::All)
+        );
+    });
+}

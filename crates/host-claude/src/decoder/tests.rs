@@ -96,3 +96,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzzed_output_is_read_without_a_panic() {
+    let lines: String = script().iter().map(|line| format!("{line}\n")).collect();
+    collab_testkit::fuzz(&[lines], |bytes| drop(decode(bytes)));
+}

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::protocol::{Ask, Delta, Notification, RequestId};
 
 #[derive(Debug)]
-pub(super) enum Message {
+pub(crate) enum Message {
     Reply(RequestId, Reply),
     Notification(Notification),
     Request(RequestId, Box<Ask>),
@@ -18,7 +18,7 @@ pub(super) enum Message {
 pub(super) type Reply = Result<Box<RawValue>, Rejection>;
 
 #[derive(Debug, Deserialize)]
-pub(super) struct Rejection {
+pub(crate) struct Rejection {
     pub(super) code: i64,
     pub(super) message: String,
 }
@@ -70,7 +70,7 @@ pub(super) fn join(line: &[u8], earlier: &mut Delta) -> bool {
 }
 
 /// `None` for a blank line.
-pub(super) fn decode(line: Vec<u8>) -> Option<Message> {
+pub(crate) fn decode(line: Vec<u8>) -> Option<Message> {
     let line = String::from_utf8(line)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
     if line.trim().is_empty() {

@@ -20,7 +20,7 @@
 //! ```
 
 mod client;
-mod decode;
+pub(crate) mod decode;
 mod error;
 mod event;
 mod guard;

@@ -366,3 +366,46 @@ impl Translator {
         self.turns.push_back(turn);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::app_server::decode::{Message, decode};
+
+    const TURN: &str = r#"{"method":"turn/started","params":{"threadId":"t","turn":{"id":"u","status":"inProgress","items":[]}}}
+{"method":"item/started","params":{"threadId":"t","turnId":"u","item":{"type":"commandExecution","id":"c","command":"ls","cwd":"/","status":"inProgress"}}}
+{"method":"item/commandExecution/outputDelta","params":{"threadId":"t","turnId":"u","itemId":"c","delta":"out"}}
+{"id":1,"method":"item/commandExecution/requestApproval","params":{"threadId":"t","turnId":"u","itemId":"c","command":"ls"}}
+{"method":"item/completed","params":{"threadId":"t","turnId":"u","item":{"type":"commandExecution","id":"c","command":"ls","cwd":"/","status":"completed","exitCode":0,"aggregatedOutput":"out"}}}
+{"method":"item/agentMessage/delta","params":{"threadId":"t","turnId":"u","itemId":"m","delta":"done"}}
+{"method":"item/completed","params":{"threadId":"t","turnId":"u","item":{"type":"agentMessage","id":"m","text":"done"}}}
+{"method":"thread/tokenUsage/updated","params":{"threadId":"t","turnId":"u","tokenUsage":{"total":{"inputTokens":9,"cachedInputTokens":2,"outputTokens":5,"reasoningOutputTokens":1,"totalTokens":14},"last":{"inputTokens":9,"cachedInputTokens":2,"outputTokens":5,"reasoningOutputTokens":1,"totalTokens":14}}}}
+{"method":"account/rateLimits/updated","params":{"rateLimits":{"primary":{"usedPercent":100,"resetsAt":60}}}}
+{"method":"error","params":{"threadId":"t","turnId":"u","willRetry":true,"error":{"message":"no","codexErrorInfo":{"httpConnectionFailed":{"httpStatusCode":429}}}}}
+{"method":"turn/completed","params":{"threadId":"t","turn":{"id":"u","status":"completed","items":[]}}}
+{"id":2,"error":{"code":-32600,"message":"no"}}"#;
+
+    /// How often the turn ends.
+    fn ends(output: &[u8]) -> usize {
+        let (mut translator, mut told, turn) =
+            (Translator::default(), Vec::new(), TurnId::random());
+        translator.opened("t");
+        translator.sending(turn).unwrap();
+        translator.sent(turn, Some("u"));
+        let events =
+            output.split(|&byte| byte == b'\n').filter_map(|line| match decode(line.to_vec())? {
+                Message::Notification(notification) => Some(Event::Notification(notification)),
+                _ => None,
+            });
+        translator.advance(events, &mut told);
+        told.iter()
+            .filter(|event| matches!(event, HostEvent::TurnEnded(id, _) if *id == turn))
+            .count()
+    }
+
+    #[test]
+    fn fuzzed_output_ends_a_turn_once_at_most() {
+        assert_eq!(ends(TURN.as_bytes()), 1);
+        collab_testkit::fuzz(&[TURN], |output| assert!(ends(output) <= 1));
+    }
+}

@@ -14,7 +14,7 @@ use std::{
 use async_trait::async_trait;
 use collab_core::{
     Code, Error,
-    store::{Commit, Holding, Lease, Listed, Memory, Page, Reach, Store, StoreError, StreamName},
+    store::{Commit, Memory, Page, Store, StoreError, StreamName},
     task::{Observation, RunResult, RunState, Runner, Snapshot, StopProof, Target},
 };
 use serde_json::{Value, json};
@@ -139,10 +139,6 @@ impl fmt::Debug for FaultyStore {
 
 #[async_trait]
 impl Store for FaultyStore {
-    fn reach(&self) -> Reach {
-        self.inner.reach()
-    }
-
     async fn commit(&self, commit: &Commit) -> Result<(), StoreError> {
         commit.appends().iter().for_each(|append| self.count(append.records()));
         let fault = self.faults.lock().unwrap().pop_front();
@@ -173,47 +169,5 @@ impl Store for FaultyStore {
         self.inner.read(stream, after, limit).await.inspect(|page| self.count(page.records()))
     }
 
-    async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
-        self.inner.changed(stream, seen).await
-    }
-
-    async fn newest(
-        &self,
-        kind: &str,
-        before: Option<u64>,
-        limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
-        self.inner.newest(kind, before, limit).await
-    }
-
-    async fn names(
-        &self,
-        prefix: &str,
-        after: Option<&StreamName>,
-        limit: usize,
-    ) -> Result<Vec<StreamName>, StoreError> {
-        self.inner.names(prefix, after, limit).await
-    }
-
-    async fn key(&self, key: &str) -> Result<Option<String>, StoreError> {
-        self.inner.key(key).await
-    }
-
-    async fn acquire(
-        &self,
-        name: &StreamName,
-        holder: &str,
-        time: Duration,
-        dead: Option<u64>,
-    ) -> Result<Lease, StoreError> {
-        self.inner.acquire(name, holder, time, dead).await
-    }
-
-    async fn renew(&self, lease: &Lease, time: Duration) -> Result<(), StoreError> {
-        self.inner.renew(lease, time).await
-    }
-
-    async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
-        self.inner.holding(name).await
-    }
+    collab_testkit::forward_to!(inner: reach, changed, newest, names, key, acquire, renew, holding);
 }

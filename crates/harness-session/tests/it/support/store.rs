@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use collab_core::store::{
-    Commit, Holding, Lease, Listed, Memory, Page, Reach, Record, Store, StoreError, StreamName,
+    Commit, Lease, Memory, Page, Reach, Record, Store, StoreError, StreamName,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -108,38 +108,6 @@ impl Store for TestStore {
         self.memory.changed(stream, seen).await
     }
 
-    async fn newest(
-        &self,
-        kind: &str,
-        before: Option<u64>,
-        limit: usize,
-    ) -> Result<Vec<Listed>, StoreError> {
-        self.memory.newest(kind, before, limit).await
-    }
-
-    async fn names(
-        &self,
-        prefix: &str,
-        after: Option<&StreamName>,
-        limit: usize,
-    ) -> Result<Vec<StreamName>, StoreError> {
-        self.memory.names(prefix, after, limit).await
-    }
-
-    async fn key(&self, key: &str) -> Result<Option<String>, StoreError> {
-        self.memory.key(key).await
-    }
-
-    async fn acquire(
-        &self,
-        name: &StreamName,
-        holder: &str,
-        time: Duration,
-        dead: Option<u64>,
-    ) -> Result<Lease, StoreError> {
-        self.memory.acquire(name, holder, time, dead).await
-    }
-
     async fn renew(&self, lease: &Lease, time: Duration) -> Result<(), StoreError> {
         if self.state.lock().unwrap().unreachable {
             return Err(StoreError::Unavailable("the store is out of reach".into()));
@@ -147,7 +115,5 @@ impl Store for TestStore {
         self.memory.renew(lease, time).await
     }
 
-    async fn holding(&self, name: &StreamName) -> Result<Option<Holding>, StoreError> {
-        self.memory.holding(name).await
-    }
+    collab_testkit::forward_to!(memory: newest, names, key, acquire, holding);
 }
