@@ -61,7 +61,7 @@ async fn every_plan_and_configuration_in_the_manual_loads() {
                 ["[[subtask]]", "[land]", "[team]", "\ntime ="].iter().any(|it| block.contains(it));
             let (mut plan, config) =
                 if is_plan { (block.to_owned(), "") } else { (String::new(), block) };
-            if !plan.starts_with("id =") {
+            if !plan.trim_start().starts_with("id =") {
                 plan = format!("id = 'example'\n{plan}");
             }
             if !plan.contains("[[subtask]]") {
