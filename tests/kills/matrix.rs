@@ -144,7 +144,11 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
         finished && trial.has_history,
         "the witness can see an end"
     );
-    assert_eq!(trial.sends(&job), usize::from(moment != BeforeDispatch), "{moment:?}");
+    // An ACP agent's program may only be a launcher, whose child outlives it and reads the prompt.
+    let may_be_read = (moment, victim) == (BeforeDispatch, Victim::Host) && !trial.has_history;
+    if !may_be_read {
+        assert_eq!(trial.sends(&job), usize::from(moment != BeforeDispatch), "{moment:?}");
+    }
     if let Some(review) = pending {
         assert_eq!(
             trial.session.answer(&review, Decision::Accept).await.unwrap_err().code(),
@@ -159,5 +163,10 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
     }
     trial.say(&format!("after-{number}"), warm()).await;
     assert!(trial.sends(&job) <= 1);
-    assert_eq!(trial.runs(&job), usize::from(finished || moment == MidTool), "{moment:?}");
+    match may_be_read {
+        true => assert!(trial.runs(&job) <= trial.sends(&job)),
+        false => {
+            assert_eq!(trial.runs(&job), usize::from(finished || moment == MidTool), "{moment:?}")
+        }
+    }
 }

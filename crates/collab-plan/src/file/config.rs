@@ -208,6 +208,8 @@ fn take_command(
         "that host is built in; give it host-bin under [defaults], or choose another name"
     } else if profile.binary.as_os_str().is_empty() {
         r#"it needs a command, such as command = ["my-agent", "--acp"]"#
+    } else if profile.binary.to_string_lossy().contains(" -") {
+        r#"give each word apart, as in command = ["my-agent", "--acp"]"#
     } else if hosts.including(&profile).find(name).is_err() {
         "this build cannot run a host by its command"
     } else {
