@@ -19,6 +19,7 @@ use crate::{
 };
 
 const AGENTS: usize = 1000;
+const AGENTS_A_NODE: usize = 50;
 const POOL: u16 = 20;
 /// Longer than a lease, so that every worker must have renewed its own.
 const SPAN: Duration = Duration::from_secs(35);
@@ -30,10 +31,12 @@ pub(crate) fn run() -> Result {
         };
         let (rig, url) = (Rig::new()?, cluster.database().await);
         let store = open_store(&url).await?;
-        let (builder, catalog) =
-            (Session::builder(fake_host(), store.clone()), Catalog::new(store.clone()));
-        let mut followers = Vec::new();
-        for _ in 0..AGENTS {
+        let builder = Session::builder(fake_host(), store.clone());
+        let (mut followers, mut catalog) = (Vec::new(), Catalog::new(store.clone()));
+        for agent in 0..AGENTS {
+            if agent % AGENTS_A_NODE == 0 {
+                catalog = Catalog::new(open_store(&url).await?);
+            }
             let mut commit = Commit::new();
             let session = builder.stage(&mut commit, "@@stream 3600 1000").await?;
             commit.apply(&*store).await?;
@@ -41,7 +44,7 @@ pub(crate) fn run() -> Result {
             followers.push(catalog.events(session, 0));
         }
 
-        // This process reads every record of every agent, as a node does for its own.
+        // Every record is read, over as many connections as that many nodes would have.
         let (begun, delays) = (Cell::new(0), RefCell::new(vec![Vec::new(); AGENTS]));
         let follow =
             try_join_all(followers.iter_mut().enumerate().map(async |(agent, events)| -> Result {

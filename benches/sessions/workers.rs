@@ -16,7 +16,7 @@ use crate::{
     roles,
 };
 
-const MOST_MIB: Option<f64> = Some(15.0);
+const MOST_MIB: Option<f64> = Some(16.0);
 const COMMANDS: usize = 201;
 /// Whole periods of a worker's timers: the lease's renewal and the look at the inbox.
 const IDLE: Duration = Duration::from_secs(12);

@@ -10,7 +10,7 @@ use tokio::{
     sync::mpsc,
 };
 use tokio_postgres::{
-    Client, Row, Socket,
+    Client, Error, Row, Socket,
     types::{ToSql, Type},
 };
 
@@ -43,6 +43,8 @@ pub(super) type Parameters<'a> = &'a [&'a dyn Parameter];
 pub(super) struct Connection {
     pub(super) client: Client,
     is_abandoned: AtomicBool,
+    /// Whether the last call failed or was dropped, so that the rest of its answer may still come.
+    is_unsettled: AtomicBool,
     /// Whether the server's default isolation level has turned out not to suit writes.
     names_isolation: AtomicBool,
     hang_up: mpsc::Sender<()>,
@@ -65,7 +67,8 @@ impl Connection {
                 _ = hung_up.recv() => {}
             }
         });
-        Self { client, is_abandoned: false.into(), names_isolation: false.into(), hang_up }
+        let [is_abandoned, is_unsettled, names_isolation] = [false; 3].map(AtomicBool::new);
+        Self { client, is_abandoned, is_unsettled, names_isolation, hang_up }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -78,7 +81,7 @@ impl Connection {
         let _ = self.hang_up.try_send(());
     }
 
-    /// Runs one statement, as a transaction of its own, in one round trip.
+    /// Runs one statement, as a transaction of its own, in one round trip. Calls must not overlap.
     pub(super) async fn query(
         &self,
         sql: &str,
@@ -87,7 +90,7 @@ impl Connection {
         let typed: Vec<_> =
             parameters.iter().map(|&it| (it as &(dyn ToSql + Sync), it.sql_type())).collect();
         if !self.names_isolation.load(Ordering::Relaxed) {
-            match self.client.query_typed(sql, &typed).await {
+            match self.alone(self.client.query_typed(sql, &typed)).await {
                 Err(error) if error.code().is_some_and(|it| it.code() == WRONG_ISOLATION) => {
                     self.names_isolation.store(true, Ordering::Relaxed);
                 }
@@ -95,13 +98,27 @@ impl Connection {
             }
         }
         // All are sent at once, so no transaction stays open for a client that vanishes.
-        let (begun, rows, committed) = tokio::join!(
-            biased;
-            self.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"),
-            self.client.query_typed(sql, &typed),
-            self.client.batch_execute("COMMIT"),
-        );
-        Ok(begun.and(rows).and_then(|rows| committed.map(|()| rows))?)
+        let transaction = async {
+            let (begun, rows, committed) = tokio::join!(
+                biased;
+                self.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"),
+                self.client.query_typed(sql, &typed),
+                self.client.batch_execute("COMMIT"),
+            );
+            begun.and(rows).and_then(|rows| committed.map(|()| rows))
+        };
+        Ok(self.alone(transaction).await?)
+    }
+
+    /// Sends a request only once the one before has been answered in full. At that answer pgbouncer
+    /// lends the server to another client, even if it has passed on half of our next request. The
+    /// other half would then give its values to whatever statement another server has parsed.
+    async fn alone<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        if self.is_unsettled.swap(true, Ordering::Relaxed) {
+            // A single message, which cannot be split.
+            self.client.batch_execute("").await?;
+        }
+        request.await.inspect(|_| self.is_unsettled.store(false, Ordering::Relaxed))
     }
 }
 

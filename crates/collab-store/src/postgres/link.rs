@@ -6,10 +6,7 @@ use std::{
 };
 
 use collab_core::store::StoreError;
-use tokio::{
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_postgres::Row;
 
 use super::{
@@ -34,20 +31,15 @@ impl Patience {
 
 pub(super) struct Link {
     pub(super) server: Arc<Server>,
+    /// Calls take turns, which a pooler needs, and so none takes another's slowness for silence.
     current: tokio::sync::Mutex<Option<Arc<Connection>>>,
-    in_flight: Semaphore,
     /// What last went wrong, for a caller whose patience ends while it waits in line.
     trouble: Mutex<Option<Fault>>,
 }
 
 impl Link {
-    pub(super) fn new(server: Arc<Server>, first: Option<Connection>, in_flight: usize) -> Self {
-        Self {
-            server,
-            current: first.map(Arc::new).into(),
-            in_flight: Semaphore::new(in_flight),
-            trouble: Mutex::default(),
-        }
+    pub(super) fn new(server: Arc<Server>, first: Option<Connection>) -> Self {
+        Self { server, current: first.map(Arc::new).into(), trouble: Mutex::default() }
     }
 
     pub(super) async fn query(
@@ -89,9 +81,9 @@ impl Link {
         silence: Duration,
         work: impl FnOnce(Arc<Connection>) -> F,
     ) -> Result<T, Fault> {
-        let _turn = self.in_flight.acquire().await;
+        let mut current = self.current.lock().await;
         let outcome = async {
-            let connection = self.connection().await?;
+            let connection = self.connection(&mut current).await?;
             let outcome = timeout(silence, work(connection.clone())).await;
             let outcome = outcome.unwrap_or_else(|_| Err(Fault::silence()));
             if matches!(outcome, Err(Fault::Lost(_) | Fault::ReadOnly(_))) {
@@ -110,8 +102,10 @@ impl Link {
         StoreError::Unavailable(format!("{cause} (tried for {:?})", patience.0))
     }
 
-    async fn connection(&self) -> Result<Arc<Connection>, Fault> {
-        let mut current = self.current.lock().await;
+    async fn connection(
+        &self,
+        current: &mut Option<Arc<Connection>>,
+    ) -> Result<Arc<Connection>, Fault> {
         if let Some(connection) = current.as_ref().filter(|connection| connection.is_open()) {
             return Ok(connection.clone());
         }

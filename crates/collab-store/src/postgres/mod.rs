@@ -39,7 +39,6 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const READS_IN_FLIGHT: usize = 32;
 
 /// A store in the schema `collab` of a PostgreSQL database, shared by any number of machines.
 ///
@@ -103,9 +102,8 @@ impl Postgres {
             once(&server, schema::migrate(&connection.client, STEPS)).await?;
         }
         let server = Arc::new(server);
-        let reading = Arc::new(Link::new(server.clone(), Some(connection), READS_IN_FLIGHT));
-        // One at a time, so that a renewal does not take a large commit's upload for silence.
-        let writing = Arc::new(Link::new(server, None, 1));
+        let reading = Arc::new(Link::new(server.clone(), Some(connection)));
+        let writing = Arc::new(Link::new(server, None));
         Ok(Self {
             reader: Reader { link: reading, patience: Patience(PATIENCE) },
             commits: Arc::new(writer::spawn(writing.clone())),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use collab_core::store::{Head, Store};
+use collab_core::store::{Commit, Head, Store, StreamState};
 use collab_store::Postgres;
 use collab_testkit::{ClusterOptions, PostgresCluster};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 
 use crate::support::{append, appending, contend, guarded, name, verify};
 
@@ -37,4 +37,23 @@ async fn many_clients_share_one_connection_and_leave_nothing_on_it() {
 
     assert_eq!(verify(&stores[1], &a).await.unwrap().position(), 8);
     assert_eq!(cluster.sql(&url, left).await, before);
+}
+
+#[tokio::test]
+async fn calls_that_overlap_or_are_dropped_never_get_another_clients_statement() {
+    let Some(cluster) = PostgresCluster::shared_pooled().await else { return };
+    let url = cluster.database().await;
+    let stores = join_all((0..4).map(async |_| Postgres::connect(&url).await.unwrap())).await;
+    // Longer than the pooler's buffer, so that it passes each request on in parts.
+    let long = "k".repeat(20_000);
+    Commit::new().key("key", "value").apply(&stores[0]).await.unwrap();
+    let ask = async |store: &Postgres| {
+        for _ in 0..20 {
+            store.key(&long).now_or_never();
+            let (a, long) = (name("a"), name(&long));
+            let answers = tokio::join!(store.key("key"), store.holding(&long), store.state(&a));
+            assert_eq!(answers, (Ok(Some("value".into())), Ok(None), Ok(StreamState::Absent)));
+        }
+    };
+    guarded(join_all(stores.iter().cycle().take(16).map(ask))).await;
 }
