@@ -6,7 +6,7 @@ use crate::workspace::{cargo, pinned_hosts, step};
 pub(crate) fn run(example: &str, arguments: &[&str]) -> Result {
     let hosts = pinned_hosts()?;
     // In one build, so that the command and the example that runs it share their dependencies.
-    step(&mut cargo(&hosts, "build --package harness-collab --bin collab --example").arg(example))?;
+    step(cargo(&hosts, "build --package harness-collab --bin collab --example").arg(example))?;
     step(
         cargo(&hosts, "run --quiet --package harness-collab --example")
             .args([example, "--"])

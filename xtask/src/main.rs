@@ -45,7 +45,9 @@ fn main() -> ExitCode {
         ["test"] => test::run(),
         ["demo", rest @ ..] if matches!(rest, [] | ["--serve"]) => demo::run("demo", rest),
         ["play", rest @ ..] => demo::run("playground", rest),
-        ["fuzz", rest @ ..] if rest.len() <= 1 => test::fuzz(rest.first().unwrap_or(&"600")),
+        ["fuzz", rest @ ..] if rest.len() <= 1 => {
+            test::fuzz(rest.first().copied().unwrap_or("600"))
+        }
         ["simulate", rest @ ..] => simulate::run(rest),
         ["bench", rest @ ..] => bench::run(rest),
         ["kills", rest @ ..] => kills::run(rest),
