@@ -55,7 +55,8 @@ async fn every_plan_and_configuration_in_the_manual_loads() {
     collab.write("prompts/docs.md", "Write the docs.");
     let mut loaded = 0;
     for (name, page) in pages() {
-        for block in blocks(&page, "toml") {
+        let is_codexs = |block: &&str| block.starts_with("[mcp_servers");
+        for block in blocks(&page, "toml").into_iter().filter(|block| !is_codexs(block)) {
             // A part of a plan gets the rest.
             let is_plan =
                 ["[[subtask]]", "[land]", "[team]", "\ntime ="].iter().any(|it| block.contains(it));
