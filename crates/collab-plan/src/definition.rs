@@ -125,7 +125,7 @@ impl Teamwork {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Terms {
-    /// The agent program that runs it, such as `claude` or `codex`.
+    /// The agent program that runs it, by the name that `--host` takes.
     pub host: String,
     /// The subject of its commit. The default is the first line of the prompt.
     pub title: Option<String>,
@@ -156,7 +156,7 @@ pub(crate) struct Terms {
     /// After a lost turn, `"wait"` (the default) waits for a person, and `"continue"` spends a retry.
     #[cfg_attr(test, schemars(with = "String"))]
     pub lost: AfterLoss,
-    /// Whether it runs as a background session of Claude Code.
+    /// Whether it runs as a background session of its host, if that has any.
     pub background: bool,
     /// Leaves it to a node that has all these labels; `[]` is any node. By default it runs here.
     pub on: Option<BTreeSet<String>>,

@@ -77,7 +77,7 @@ async fn a_bad_plan_is_refused_whole_with_line_and_cause() {
         ),
         ("id = \"t\"", "id = 't'\nparallel = 0".into(), "line 2: parallel must be at least 1"),
         ("id = \"t\"", String::new(), "line 1: the plan has no id"),
-        ("\"claude\"", "'gemini'".into(), "line 15: there is no host \"gemini\""),
+        ("\"claude\"", "'nonesuch'".into(), "line 15: there is no host \"nonesuch\""),
         ("[\"a\"]", "['c']".into(), "line 16: b comes after c, and there is no such subtask"),
         (first, "after = ['b']".into(), "line 10: there is a cycle: a after b after a"),
         ("id = \"b\"", "id = 'a'".into(), "line 14: two subtasks have the id a"),

@@ -38,8 +38,6 @@ impl<T: ToSql + Sync> Parameter for T {
     }
 }
 
-pub(super) type Parameters<'a> = &'a [&'a dyn Parameter];
-
 pub(super) struct Connection {
     pub(super) client: Client,
     is_abandoned: AtomicBool,
@@ -85,7 +83,7 @@ impl Connection {
     pub(super) async fn query(
         &self,
         sql: &str,
-        parameters: Parameters<'_>,
+        parameters: &[&dyn Parameter],
     ) -> Result<Vec<Row>, Fault> {
         let typed: Vec<_> =
             parameters.iter().map(|&it| (it as &(dyn ToSql + Sync), it.sql_type())).collect();

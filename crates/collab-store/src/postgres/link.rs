@@ -6,11 +6,14 @@ use std::{
 };
 
 use collab_core::store::StoreError;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tokio_postgres::Row;
 
 use super::{
-    connection::{Connection, Parameters, lock},
+    connection::{Connection, Parameter, lock},
     fault::Fault,
     server::Server,
 };
@@ -29,6 +32,35 @@ impl Patience {
     }
 }
 
+/// A parameter that another task can be given.
+pub(super) trait Value: Sync {
+    fn owned(&self) -> Box<dyn Parameter + Send>;
+}
+
+impl Value for i64 {
+    fn owned(&self) -> Box<dyn Parameter + Send> {
+        Box::new(*self)
+    }
+}
+
+impl Value for Option<i64> {
+    fn owned(&self) -> Box<dyn Parameter + Send> {
+        Box::new(*self)
+    }
+}
+
+impl Value for &str {
+    fn owned(&self) -> Box<dyn Parameter + Send> {
+        Some(*self).owned()
+    }
+}
+
+impl Value for Option<&str> {
+    fn owned(&self) -> Box<dyn Parameter + Send> {
+        Box::new(self.map(str::to_owned))
+    }
+}
+
 pub(super) struct Link {
     pub(super) server: Arc<Server>,
     /// Calls take turns, which a pooler needs, and so none takes another's slowness for silence.
@@ -42,18 +74,25 @@ impl Link {
         Self { server, current: first.map(Arc::new).into(), trouble: Mutex::default() }
     }
 
+    /// Runs in a task of its own, since a caller that is not polled must not keep others from their turn.
     pub(super) async fn query(
-        &self,
+        self: &Arc<Self>,
         patience: Patience,
         sql: &'static str,
-        parameters: Parameters<'_>,
+        values: &[&dyn Value],
     ) -> Result<Vec<Row>, StoreError> {
-        self.persist(patience, |connection| async move { connection.query(sql, parameters).await })
-            .await
+        let (link, values) = (Arc::clone(self), Vec::from_iter(values.iter().map(|it| it.owned())));
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            let parameters = &Vec::from_iter(values.iter().map(|it| &**it as &dyn Parameter));
+            link.persist(patience, |it| async move { it.query(sql, parameters).await }).await
+        });
+        let stopped = || Err(StoreError::Unavailable("the runtime has stopped".into()));
+        task.join_next().await.and_then(Result::ok).unwrap_or_else(stopped)
     }
 
     /// Tries work that is safe to repeat until it is answered or patience ends.
-    pub(super) async fn persist<T, F: Future<Output = Result<T, Fault>>>(
+    async fn persist<T, F: Future<Output = Result<T, Fault>>>(
         &self,
         patience: Patience,
         work: impl Fn(Arc<Connection>) -> F,

@@ -7,9 +7,8 @@ use collab_core::store::{Holding, Listed, Page, StoreError, StreamName, StreamSt
 use tokio_postgres::Row;
 
 use super::{
-    connection::Parameters,
     fault::Fault,
-    link::{Link, Patience},
+    link::{Link, Patience, Value},
     schema::program,
 };
 use crate::row::{RecordRow, StreamRow, first_name, headless, signed};
@@ -152,7 +151,7 @@ impl Reader {
     async fn query<T>(
         &self,
         sql: &'static str,
-        parameters: Parameters<'_>,
+        parameters: &[&dyn Value],
         decode: impl FnOnce(&[Row]) -> Result<T, Fault>,
     ) -> Result<T, StoreError> {
         let rows = self.link.query(self.patience, sql, parameters).await?;
