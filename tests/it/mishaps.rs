@@ -115,7 +115,7 @@ async fn a_conversation_that_ended_with_a_background_command_goes_on() {
 #[tokio::test]
 async fn of_a_flood_of_output_only_the_start_and_the_end_are_stored() {
     let collab = Collab::new();
-    let flood = "@@try echo START; yes 0123456789abcde | head -c 20000000; echo END";
+    let flood = "@@try echo START; yes 0123456789abcde 2>/dev/null | head -c 20000000; echo END";
     let ended = collab.run("codex", &[flood]).await;
     let result = ended.of_type("tool_ended")[0];
     let output = text(&result["output"]);
