@@ -83,7 +83,12 @@ impl Host for Process {
     fn supports(&self, feature: Feature) -> bool {
         matches!(
             feature,
-            Feature::Persistence | Feature::Steer | Feature::Model | Feature::Declines
+            Feature::Budget
+                | Feature::FailureKinds
+                | Feature::Persistence
+                | Feature::Steer
+                | Feature::Model
+                | Feature::Declines
         )
     }
 
