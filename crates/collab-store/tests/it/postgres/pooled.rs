@@ -5,7 +5,7 @@ use std::time::Duration;
 use collab_core::store::{Commit, Head, Store, StreamState};
 use collab_store::Postgres;
 use collab_testkit::{ClusterOptions, PostgresCluster};
-use futures_util::{FutureExt, future::join_all};
+use futures_util::future::join_all;
 
 use crate::support::{append, appending, contend, guarded, name, verify};
 
@@ -45,15 +45,22 @@ async fn calls_that_overlap_or_are_dropped_never_get_another_clients_statement()
     let url = cluster.database().await;
     let stores = join_all((0..4).map(async |_| Postgres::connect(&url).await.unwrap())).await;
     // Longer than the pooler's buffer, so that it passes each request on in parts.
-    let long = "k".repeat(20_000);
+    let long = "k".repeat(200_000);
     Commit::new().key("key", "value").apply(&stores[0]).await.unwrap();
     let ask = async |store: &Postgres| {
-        for _ in 0..20 {
-            store.key(&long).now_or_never();
+        for _ in 0..100 {
+            // It is dropped once its request is on the way.
+            let sent = async {
+                for _ in 0..3 {
+                    tokio::task::yield_now().await;
+                }
+            };
+            tokio::select! { biased; _ = store.key("key") => {}, () = sent => {} }
             let (a, long) = (name("a"), name(&long));
-            let answers = tokio::join!(store.key("key"), store.holding(&long), store.state(&a));
-            assert_eq!(answers, (Ok(Some("value".into())), Ok(None), Ok(StreamState::Absent)));
+            let answers =
+                tokio::join!(biased; store.holding(&long), store.key("key"), store.state(&a));
+            assert_eq!(answers, (Ok(None), Ok(Some("value".into())), Ok(StreamState::Absent)));
         }
     };
-    guarded(join_all(stores.iter().cycle().take(16).map(ask))).await;
+    guarded(join_all(stores.iter().map(ask))).await;
 }
