@@ -147,12 +147,7 @@ impl PlanRunner {
     /// Takes a task over with the plan that it has in the store.
     pub async fn resume(&self, task: &TaskId) -> Result<Run, Error> {
         let journal = self.journal(task).await?;
-        self.require_runnable(
-            to_run(&journal.state),
-            journal.state.land.is_some(),
-            &journal.state.tables,
-        )
-        .await?;
+        self.require_resumable(&journal.state).await?;
         self.take_over(journal).await
     }
 
@@ -240,13 +235,12 @@ impl PlanRunner {
             );
             return Err(Error::new(Code::TaskExists, message));
         }
-        self.require_runnable(
-            to_run(&journal.state),
-            journal.state.land.is_some(),
-            &journal.state.tables,
-        )
-        .await?;
+        self.require_resumable(&journal.state).await?;
         Ok(Some(journal))
+    }
+
+    async fn require_resumable(&self, state: &State) -> Result<(), Error> {
+        self.require_runnable(to_run(state), state.land.is_some(), &state.tables).await
     }
 
     /// Says what can be known before any agent starts.

@@ -79,7 +79,7 @@ async fn follow_with_steers(turn: Turn, reporter: &Reporter) -> Result<TurnOutco
             if outcome.is_completed() {
                 std::mem::swap(&mut outcome, &mut other);
             }
-            machine::add(&mut outcome.usage, &other.usage);
+            outcome.usage += other.usage;
             outcome.denied.extend(other.denied);
         }
     }

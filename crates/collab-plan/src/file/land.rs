@@ -35,16 +35,16 @@ pub(super) fn read(table: &mut Table<'_>) -> Result<Settings, Fault> {
 /// Where nodes find the remote, if one of these jobs or of their delegates is left to a node.
 pub(super) async fn address<'a>(
     table: &Table<'_>,
-    jobs: impl Iterator<Item = &'a Job>,
+    mut jobs: impl Iterator<Item = &'a Job>,
     settings: &Settings,
     repository: &Repository,
 ) -> Result<Option<String>, Fault> {
     let is_on_node = |job: &Job| job.terms.on.is_some();
-    let mut needs_nodes = jobs.map(|job| {
+    let needs_nodes = jobs.any(|job| {
         is_on_node(job)
             || job.teamwork.delegation.as_ref().is_some_and(|it| it.jobs().any(is_on_node))
     });
-    if !needs_nodes.any(|needs| needs) {
+    if !needs_nodes {
         return Ok(None);
     }
     let why =

@@ -225,7 +225,7 @@ impl Draft {
             let jobs =
                 steps.iter().map(|step| &step.job).chain(outside.iter().flat_map(|it| it.jobs()));
             let jobs: Vec<_> = jobs.collect();
-            let first = jobs.iter().map(|job| &job.terms.cwd).next().unwrap_or(&folder);
+            let first = jobs.first().map_or(&folder, |job| &job.terms.cwd);
             let repository =
                 Repository::open(existing(first.ancestors()).await.unwrap_or(first)).await;
             let repository = repository.map_err(|error| match error.code() {

@@ -270,7 +270,7 @@ impl Subtask {
             Change::Noted(Fact::SetAside) => self.is_set_aside = true,
             Change::CalledOff => (self.request, self.stuck) = (Some(Request::CallOff(at)), None),
             Change::CancelRequested => self.stuck = None,
-            Change::Reported(report) => add(&mut self.usage, &report.usage),
+            Change::Reported(report) => self.usage += report.usage,
             Change::Opened { terms, to, .. } => {
                 if self.stuck.take().is_some() {
                     self.deferred = None;
@@ -407,12 +407,4 @@ impl Attempt {
         (self.phase, self.doubt) = (phase, None);
         self.questions.clear();
     }
-}
-
-pub(crate) fn add(total: &mut Usage, more: &Usage) {
-    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
-    total.cached_input_tokens = total.cached_input_tokens.saturating_add(more.cached_input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
-    total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.reasoning_tokens);
-    total.cost_usd = total.cost_usd.into_iter().chain(more.cost_usd).reduce(|a, b| a + b);
 }

@@ -1,7 +1,7 @@
 //! One row for a subtask, its candidates and its judge.
 
 use super::SubtaskStatus;
-use crate::machine::{Place, State, add};
+use crate::machine::{Place, State};
 
 /// Takes a row for each place, and gives those of the plan's subtasks and the delegates.
 pub(super) fn fold(state: &State, rows: Vec<SubtaskStatus>) -> Vec<SubtaskStatus> {
@@ -23,7 +23,7 @@ pub(super) fn fold(state: &State, rows: Vec<SubtaskStatus>) -> Vec<SubtaskStatus
         row.candidates = state.writers(head).filter_map(|it| rows[it].take()).collect();
         row.judge = judge.filter(|it| it.attempt > 0 || it.reason.is_some()).map(Box::new);
         for part in row.candidates.iter().chain(row.judge.as_deref()) {
-            add(&mut row.usage, &part.usage);
+            row.usage += part.usage;
             row.started = row.started.into_iter().chain(part.started).min();
         }
         Some(row)

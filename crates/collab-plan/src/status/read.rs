@@ -14,7 +14,7 @@ use crate::{
     PlanRunner, Reason, ReasonCode,
     definition::Who,
     journal::{Journal, whole},
-    machine::{Attempt, DoubtKind, Phase, Place, Request, Stage, State, Subtask, Text, add},
+    machine::{Attempt, DoubtKind, Phase, Place, Request, Stage, State, Subtask, Text},
     notifier,
     roster::Roster,
 };
@@ -95,7 +95,7 @@ pub(crate) async fn summarise(
     let (state, mut usage) = (&journal.state, Usage::default());
     let coordinator_pid = plans.coordinator(&state.task).await?;
     let (has_coordinator, has_ended) = (coordinator_pid.is_some(), has_ended(state));
-    state.subtasks.iter().for_each(|subtask| add(&mut usage, &subtask.usage));
+    state.subtasks.iter().for_each(|subtask| usage += subtask.usage);
     let is_out_of_budget = state.is_out_of_budget
         && !has_ended
         && state.subtasks.iter().all(|it| it.open().is_none() || it.awaits_verdict());
