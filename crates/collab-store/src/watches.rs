@@ -11,7 +11,7 @@ use std::{
 
 use collab_core::store::{StoreError, StreamName, StreamState};
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, timeout},
 };
 
@@ -47,6 +47,7 @@ pub(crate) struct Watches(Arc<Mutex<HashMap<StreamName, Entry>>>);
 struct Entry {
     progress: watch::Receiver<Progress>,
     asked: Instant,
+    is_asked: Arc<Notify>,
 }
 
 impl Watches {
@@ -77,15 +78,26 @@ impl Watches {
             && entry.progress.has_changed().is_ok()
         {
             entry.asked = Instant::now();
+            entry.is_asked.notify_waiters();
             return entry.progress.clone();
         }
         let (sender, progress) = watch::channel(Ok(0));
-        entries.insert(stream.clone(), Entry { progress: progress.clone(), asked: Instant::now() });
-        tokio::spawn(self.clone().run(stream.clone(), probe(), sender));
+        let is_asked = Arc::new(Notify::new());
+        tokio::spawn(self.clone().run(stream.clone(), probe(), sender, Arc::clone(&is_asked)));
+        let entry = Entry { progress: progress.clone(), asked: Instant::now(), is_asked };
+        entries.insert(stream.clone(), entry);
         progress
     }
 
-    async fn run(self, stream: StreamName, mut probe: impl Probe, sender: watch::Sender<Progress>) {
+    async fn run(
+        self,
+        stream: StreamName,
+        mut probe: impl Probe,
+        sender: watch::Sender<Progress>,
+        is_asked: Arc<Notify>,
+    ) {
+        // The entry itself holds one receiver.
+        let is_awaited = || sender.receiver_count() > 1;
         loop {
             let position = match probe.look().await {
                 Ok(position) => position,
@@ -96,13 +108,20 @@ impl Watches {
                 }
             };
             sender.send_if_modified(|old| std::mem::replace(old, Ok(position)) != Ok(position));
-            let _ = timeout(SLOW_POLL, probe.wait()).await;
+            let is_woken = timeout(SLOW_POLL, probe.wait()).await.is_ok();
+            // A look is of use only once somebody waits.
+            let asked = {
+                let _subscribing = self.entries();
+                (is_woken && !is_awaited()).then(|| is_asked.notified())
+            };
+            if let Some(asked) = asked {
+                let _ = timeout(SLOW_POLL, asked).await;
+            }
 
             let mut entries = self.entries();
             let recent =
                 entries.get(&stream).is_some_and(|entry| entry.asked.elapsed() < SLOW_POLL);
-            // The entry itself holds one receiver.
-            if !recent && sender.receiver_count() <= 1 {
+            if !recent && !is_awaited() {
                 entries.remove(&stream);
                 return;
             }

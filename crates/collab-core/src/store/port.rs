@@ -8,7 +8,8 @@ use super::{Commit, Holding, Lease, Record, StoreError, StreamName, StreamState}
 
 /// Keeps streams, keys and leases. `collab-testkit` has the suite that an implementation must pass.
 ///
-/// Dropping the future of any call is safe; a dropped commit takes effect whole or not at all.
+/// Dropping the future of any call is safe; a dropped commit takes effect whole or not at all. A
+/// call that is begun and then not polled must not hold up the others.
 #[async_trait]
 pub trait Store: Debug + Send + Sync + 'static {
     /// Who else can see what is committed.

@@ -57,3 +57,13 @@ async fn the_verdict_of_a_node_that_was_replaced_counts_for_nothing() {
     }
     assert!(rig.plans.status(plan.id()).await.unwrap().subtasks[0].checking);
 }
+
+#[tokio::test]
+async fn a_node_works_through_many_more_offers_than_it_has_slots() {
+    let (rig, ids) = (Rig::new().await, Vec::from_iter((0..30).map(|n| format!("s{n}"))));
+    let subtasks = Vec::from_iter(ids.iter().map(|id| (id.as_str(), "@@say hi", "on = []")));
+    let node = Node::new(rig.plans.clone(), NonZeroUsize::new(4).unwrap());
+    let _serving = tokio::spawn(async move { node.serve(drop).await });
+    let status = rig.run(&rig.plan("t", "parallel = 4", &subtasks).await).await;
+    assert_eq!(status.state, TaskState::Completed);
+}

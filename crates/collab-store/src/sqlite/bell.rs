@@ -1,7 +1,7 @@
-//! Wake-ups between processes: a named pipe for each stream that someone waits on.
+//! Wake-ups between processes, through named pipes.
 //!
 //! No byte is ever sent. Linux reports a hang-up to every reader of a pipe when a writer has come
-//! and gone, so opening and closing it wakes all who wait on that stream and nobody else. Unlike an
+//! and gone, so opening and closing it wakes all who wait on that pipe and nobody else. Unlike an
 //! inotify instance, a pipe counts against no limit per user and closes at once.
 
 use std::{
@@ -9,8 +9,6 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
 };
 
 use collab_core::{Digest, store::StreamName};
@@ -19,20 +17,20 @@ use tokio::sync::watch;
 
 use super::file::create_folder;
 
-/// A pipe this old may have been left by a killed process. A live one just makes it again.
-const STALE: Duration = Duration::from_secs(600);
+/// Streams share this many pipes, which stay until the store's last user leaves. Making and deleting a
+/// file for each stream would cost more than the few needless wake-ups.
+const PIPES: u16 = 1024;
 
 #[derive(Debug)]
 pub(super) struct Bells {
     folder: PathBuf,
     /// Rung for every stream, for those in this process who could not get a pipe.
     any: watch::Sender<()>,
-    swept: AtomicBool,
 }
 
 impl Bells {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, any: watch::Sender::new(()), swept: AtomicBool::new(false) }
+        Self { folder, any: watch::Sender::new(()) }
     }
 
     pub(super) fn ring(&self, stream: &StreamName) {
@@ -63,28 +61,17 @@ impl Bells {
         })
     }
 
-    pub(super) fn leave(&self, stream: &StreamName) {
-        retire(&self.path(stream));
-    }
-
-    /// True for the first to ask.
-    pub(super) fn claim_sweep(&self) -> bool {
-        !self.swept.swap(true, Ordering::Relaxed)
-    }
-
-    pub(super) fn sweep(&self) {
-        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let made = entry.metadata().and_then(|metadata| metadata.modified());
-            if entry.file_type().is_ok_and(|kind| kind.is_fifo())
-                && made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE))
-            {
-                retire(&entry.path());
-            }
-        }
-    }
-
     fn path(&self, stream: &StreamName) -> PathBuf {
-        self.folder.join(&Digest::of(stream.as_str()).to_string()[..32])
+        let [first, second, ..] = *Digest::of(stream.as_str()).as_bytes();
+        self.folder.join((u16::from_be_bytes([first, second]) % PIPES).to_string())
+    }
+}
+
+pub(super) fn remove_pipes(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_fifo()) {
+            retire(&entry.path());
+        }
     }
 }
 

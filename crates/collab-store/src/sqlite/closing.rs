@@ -8,6 +8,7 @@ use std::{fs::File, sync::Arc, time::Duration};
 use tokio::runtime::Handle;
 
 use super::{
+    bell::remove_pipes,
     fault::Fault,
     file::{Files, empty_log},
 };
@@ -56,6 +57,7 @@ impl Drop for User {
 impl User {
     fn leave_one_file(&self) -> Result<(), Fault> {
         self.files.require_same()?;
+        remove_pipes(&self.files.waiters);
         if self.files.beside("-wal").metadata().is_ok_and(|log| log.len() > 0) {
             // Whoever is in the way for longer is a later user, and does this when it leaves.
             empty_log(&mut self.files.connect()?, Duration::from_millis(100))?;

@@ -20,23 +20,17 @@ use collab_core::store::{
     Commit, Holding, Lease, Listed, Page, Reach, Store, StoreError, StreamName,
 };
 use rusqlite::MAIN_DB;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use self::{
-    bell::Bells,
-    closing::Presence,
-    fault::Fault,
-    file::Files,
-    probe::PipeProbe,
-    reader::{Reader, blocking},
-    schema::STEPS,
-    write::Write,
+    bell::Bells, closing::Presence, fault::Fault, file::Files, probe::PipeProbe, reader::Reader,
+    schema::STEPS, write::Write,
 };
 use crate::{format::Format, queue::Queue, watches::Watches};
 
 /// A store in a file on a local disk, shared by the processes of one machine.
 ///
-/// Clones share two connections and one thread, and their commits share syncs. When the last user
+/// Clones share two connections with a thread each, and their commits share syncs. When the last user
 /// of the file on the machine is dropped, the log is moved into the file, which is then the whole
 /// store.
 #[derive(Clone)]
@@ -47,7 +41,7 @@ pub struct Sqlite {
     bells: Arc<Bells>,
     watches: Watches,
     patience: Duration,
-    _presence: Option<Arc<Presence>>,
+    presence: Option<Arc<Presence>>,
 }
 
 impl Sqlite {
@@ -102,9 +96,9 @@ impl Sqlite {
         let format = schema::identify(&*db.transaction()?)?;
         let is_used = to_write || format != Format::BLANK;
         let store = Self {
-            _presence: is_used.then(|| Arc::new(Presence::enter(Arc::clone(&files)))),
+            presence: is_used.then(|| Arc::new(Presence::enter(Arc::clone(&files)))),
             bells: Arc::new(Bells::new(files.waiters.clone())),
-            reader: Reader::new(files, db),
+            reader: Reader::spawn(files, db)?,
             writer: Arc::default(),
             watches: Watches::default(),
             patience: Duration::from_secs(30),
@@ -123,6 +117,16 @@ impl Sqlite {
             ))))
         })
     }
+}
+
+async fn blocking<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, StoreError> {
+    let outcome = spawn_blocking(work).await;
+    outcome
+        .unwrap_or_else(|error| Err(io::Error::from(error).into()))
+        .map_err(|fault| fault.explain(path))
 }
 
 impl fmt::Debug for Sqlite {
@@ -153,8 +157,7 @@ impl Store for Sqlite {
     }
 
     async fn changed(&self, stream: &StreamName, seen: u64) -> Result<(), StoreError> {
-        let probe = || PipeProbe::new(self.reader.clone(), self.bells.clone(), stream.clone());
-        self.watches.changed(stream, seen, probe).await
+        self.watches.changed(stream, seen, || PipeProbe::new(self, stream.clone())).await
     }
 
     async fn newest(

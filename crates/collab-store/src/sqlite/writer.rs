@@ -19,8 +19,8 @@ use super::{
 };
 use crate::queue::{self, CAPACITY, Queue};
 
-/// The first process to open a store reads its whole log, so the log is kept short.
-const LOG_PAGES: i64 = 256;
+/// SQLite's own default. After a crash, the first process to open the store reads the whole log.
+const LOG_PAGES: i64 = 1000;
 
 type Job = queue::Job<Write, u64>;
 type Outcome = Result<u64, StoreError>;
@@ -168,7 +168,10 @@ impl<'a> Writer<'a> {
     /// Done before a write rather than after, because only a write starts the log afresh. A run of
     /// processes that each commit once would otherwise grow it without end.
     fn shorten_log(&self) -> rusqlite::Result<()> {
-        let pages: i64 = self.db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get(1))?;
+        let pages: i64 = self
+            .db
+            .prepare_cached("PRAGMA wal_checkpoint(NOOP)")?
+            .query_row([], |row| row.get(1))?;
         if pages >= LOG_PAGES {
             self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
         }

@@ -102,13 +102,3 @@ async fn the_servers_defaults_weaken_neither_a_fence_nor_a_sync() {
     let seen = db.sql("SELECT settings, count(*) FROM seen GROUP BY settings").await;
     assert_eq!(seen, "read committed, on|4");
 }
-
-#[tokio::test]
-async fn a_call_that_is_begun_and_not_polled_holds_up_no_other() {
-    let Some(db) = Database::new().await else { return };
-    let store = db.store().await.patience(Duration::MAX);
-    let mut neglected = store.key("a");
-    assert!(futures_util::FutureExt::now_or_never(&mut neglected).is_none());
-    assert_eq!(guarded(store.key("b")).await, Ok(None));
-    assert_eq!(neglected.await, Ok(None));
-}

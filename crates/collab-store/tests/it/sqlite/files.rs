@@ -10,7 +10,6 @@ use std::{
 use collab_core::store::{Head, Store, StoreError};
 use collab_store::Sqlite;
 use collab_testkit::eventually;
-use futures_util::FutureExt;
 use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
     unistd::{Uid, setuid},
@@ -202,27 +201,21 @@ async fn the_log_stays_short_when_each_opening_commits_once() {
     drop(store);
     for n in 0..60 {
         let store = Sqlite::open(&path).await.unwrap();
-        appending(&name(n), Head::EMPTY, vec![1; 100_000]).unsynced().apply(&store).await.unwrap();
+        appending(&name(n), Head::EMPTY, vec![1; 200_000]).unsynced().apply(&store).await.unwrap();
     }
-    assert!(fs::metadata(log).unwrap().len() < 2_000_000);
+    assert!(fs::metadata(log).unwrap().len() < 5_000_000);
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn pipes_go_with_their_waiters_and_old_ones_are_swept() {
+async fn the_last_user_removes_the_pipes_and_those_that_others_left() {
     let (store, _folder) = fresh().await.unwrap();
-    let pipes = beside(&store, "-wait");
+    let (a, pipes) = (name("a"), beside(&store, "-wait"));
     nix::unistd::mkfifo(&pipes.join("left-behind"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let left_behind = fs::File::options().read(true).write(true).open(pipes.join("left-behind"));
-    left_behind.unwrap().set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
-
-    let a = name("a");
-    let mut waiting = store.changed(&a, 0);
-    assert!((&mut waiting).now_or_never().is_none());
-    eventually("the sweep", || !pipes.join("left-behind").exists() && pipes_in(&pipes).len() == 1)
-        .await;
     append(&store, &a, Head::EMPTY, "one").await;
-    guarded(waiting).await.unwrap();
+    guarded(store.changed(&a, 0)).await.unwrap();
+    assert_eq!(pipes_in(&pipes).len(), 2);
+    drop(store);
     eventually("no pipe", || pipes_in(&pipes).is_empty()).await;
 }
 

@@ -53,6 +53,7 @@ macro_rules! store_conformance {
             a_follower_sees_every_record_once,
             a_past_change_returns_at_once,
             removal_wakes_a_follower,
+            a_call_that_is_begun_and_not_polled_holds_up_no_other,
         }
     };
     ($fresh:path: $($rule:ident,)*) => {$(

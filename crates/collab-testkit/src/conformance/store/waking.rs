@@ -1,7 +1,7 @@
 //! Followers are woken.
 
 use collab_core::store::{Cursor, Head, Store, StoreError};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::maybe_done};
 use tokio::{join, sync::watch};
 
 use super::{append, name, remove};
@@ -47,4 +47,15 @@ pub async fn removal_wakes_a_follower(store: &dyn Store) {
     let (followed, ()) = join!(cursor.follow(store), remove(store, &a, head));
     assert_eq!(followed, Err(StoreError::Removed(a.clone())));
     assert_eq!(store.changed(&a, u64::MAX).await, Ok(()));
+}
+
+/// As happens to one branch of a `select!` while another's handler uses the store.
+pub async fn a_call_that_is_begun_and_not_polled_holds_up_no_other(store: &dyn Store) {
+    // The second waits for its turn behind the first.
+    let mut neglected = [store.key("a"), store.key("b")].map(maybe_done);
+    for call in &mut neglected {
+        call.now_or_never();
+    }
+    assert_eq!(store.key("c").await, Ok(None));
+    append(store, &name("a"), Head::EMPTY, "one").await;
 }
