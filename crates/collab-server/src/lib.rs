@@ -73,7 +73,8 @@ impl Server {
             .with_state(shared);
         // An event is small, and must not wait for the next.
         let listener = self.listener.tap_io(|connection| _ = connection.set_nodelay(true));
-        let served = axum::serve(listener, router).await;
+        // Served as it is, the router would be copied for each connection.
+        let served = axum::serve(listener, router.into_make_service()).await;
         served.map_err(|error| Error::caused(Code::Io, "cannot serve", error))
     }
 }
