@@ -1,27 +1,30 @@
 //! What the plan engine adds to its sessions, on the fake host and SQLite with synced commits.
 //!
-//! Each case runs in a process of its own, with its workers and its node. The engine's cost is the
-//! plan's time less that of the same sessions run with no plan.
+//! Each case runs in two processes of its own: the coordinator, and one for all workers and the node.
+//! The engine's cost is the plan's time less that of the same sessions run with no plan.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
     env,
     ffi::OsString,
-    fs,
-    process::Command,
-    time::{Duration, Instant},
+    fs, io,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Instant,
 };
 
 use async_trait::async_trait;
-use collab_core::{Error, SessionId, store::Commit};
+use collab_core::{Code, Error, SessionId, store::Commit};
 use collab_plan::{Hosts, Node, Plan, PlanRunner, TaskState};
 use collab_store::Sqlite;
 use collab_testkit::FakeHost;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use harness_session::{Launcher, Session, Worker};
-use nix::{
-    sys::resource::{UsageWho, getrusage},
-    time::ClockId,
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
 };
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -32,32 +35,44 @@ const CASES: [(&str, usize); 4] =
 /// The argument `serial` adds these, whose subtasks run one at a time.
 const SERIAL_CASES: [(&str, usize); 2] = [("one chain", 1), ("one claim", 1000)];
 
+/// The socket of the workers' process. A connection names a session, and ends with its worker.
 #[derive(Clone)]
-struct InProcess(Worker);
+struct Workers(PathBuf);
 
 #[async_trait]
-impl Launcher for InProcess {
+impl Launcher for Workers {
     async fn run(
         &self,
         session: SessionId,
         _: &[(OsString, OsString)],
     ) -> std::result::Result<(), Error> {
-        let worker = self.0.clone();
-        tokio::spawn(async move { worker.serve(session).await }).await.unwrap_or(Ok(()))
+        let served = async {
+            let mut connection = UnixStream::connect(&self.0).await?;
+            connection.write_all(session.to_string().as_bytes()).await?;
+            connection.shutdown().await?;
+            connection.read(&mut [0]).await.map(drop)
+        };
+        served.await.map_err(|error| Error::caused(Code::WorkerFailed, "no worker", error))
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
     let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [kind, size, parallel] = &arguments[..] {
-        return run(kind, size.parse()?, parallel.parse()?).await;
+    match &arguments[..] {
+        [role, folder, slots] if role == "workers" => {
+            return serve(folder.as_ref(), slots.parse().ok()).await;
+        }
+        [kind, size, parallel] => return run(kind, size.parse()?, parallel.parse()?).await,
+        _ => {}
     }
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most.min(16_384), most)?;
     let large = arguments.iter().find_map(|size| size.parse().ok()).unwrap_or(10_000);
     let is_serial = arguments.iter().any(|argument| argument == "serial");
-    println!("\nThe engine's ms for each subtask, by the clock (and in processor time)\n");
+    println!("\nThe engine's ms for each subtask, and the coordinator's memory\n");
     println!(
-        "| plan | parallel | {} subtasks | {large} | ratio | sessions alone | peak MiB (of sessions alone) |",
+        "| plan | parallel | {} subtasks | {large} | ratio | sessions alone | peak MiB |",
         large / 10
     );
     println!("|---|---|---|---|---|---|---|");
@@ -69,28 +84,22 @@ async fn main() -> Result {
             if let Entry::Vacant(unmeasured) = bare.entry((size, at_once)) {
                 unmeasured.insert(measure("bare", size, at_once)?);
             }
-            let ([wall, cpu, peak], [bare_wall, bare_cpu, bare_peak]) =
+            let ([total, peak], [alone, _]) =
                 (measure(kind, size, parallel)?, bare[&(size, at_once)]);
-            costs.push((wall - bare_wall, cpu - bare_cpu, wall, bare_wall, (peak, bare_peak)));
+            costs.push((total - alone, total, alone, peak));
         }
-        let [
-            (small, small_cpu, small_total, ..),
-            (large, large_cpu, total, alone, (peak, bare_peak)),
-        ] = costs[..]
-        else {
-            continue;
-        };
+        let [(small, small_total, ..), (large, total, alone, peak)] = costs[..] else { continue };
         // A difference near zero would make any ratio noise, so this is of the whole times.
         let ratio = total / small_total;
         println!(
-            "| {kind} | {parallel} | {small:.2} ({small_cpu:.2}) | {large:.2} ({large_cpu:.2}) | {ratio:.2} | {alone:.2} | {peak:.0} ({bare_peak:.0}) |"
+            "| {kind} | {parallel} | {small:.2} | {large:.2} | {ratio:.2} | {alone:.2} | {peak:.0} |"
         );
     }
     Ok(())
 }
 
-/// The ms of clock and of processor for each subtask, and the peak of memory in MiB.
-fn measure(kind: &str, size: usize, parallel: usize) -> Result<[f64; 3]> {
+/// The ms for each subtask, and the peak of memory in MiB.
+fn measure(kind: &str, size: usize, parallel: usize) -> Result<[f64; 2]> {
     let output = Command::new(env::current_exe()?)
         .args([kind, &size.to_string(), &parallel.to_string()])
         .output()?;
@@ -98,13 +107,42 @@ fn measure(kind: &str, size: usize, parallel: usize) -> Result<[f64; 3]> {
         .map_err(|_| String::from_utf8_lossy(&output.stderr).into())
 }
 
+/// The workers' process, which is also a node if it has slots. It ends with its input.
+async fn serve(folder: &Path, slots: Option<NonZeroUsize>) -> Result {
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(0)
+    });
+    let (store, workers) =
+        (Sqlite::open(folder.join("collab.db")).await?, Workers(folder.join("workers")));
+    let hosts = Hosts::new().with_host(FakeHost::new().remembering(1));
+    let listener = UnixListener::bind(&workers.0)?;
+    if let Some(slots) = slots {
+        let node = Node::new(PlanRunner::new(store.clone(), workers, hosts.clone()), slots);
+        tokio::spawn(async move { node.serve(drop).await });
+    }
+    let worker = Worker::new(store, move |profile| hosts.from_profile(profile));
+    println!("ready");
+    loop {
+        let ((mut connection, _), worker) = (listener.accept().await?, worker.clone());
+        tokio::spawn(async move {
+            let mut session = String::new();
+            connection.read_to_string(&mut session).await.ok()?;
+            worker.serve(session.parse().ok()?).await.ok()
+        });
+    }
+}
+
 async fn run(kind: &str, size: usize, parallel: usize) -> Result {
     let folder = tempfile::tempdir()?;
     let store = Sqlite::open(folder.path().join("collab.db")).await?;
-    let host = FakeHost::new().remembering(1);
+    let (host, workers) = (FakeHost::new(), Workers(folder.path().join("workers")));
     let hosts = Hosts::new().with_host(host.clone());
-    let known = hosts.clone();
-    let workers = InProcess(Worker::new(store.clone(), move |profile| known.from_profile(profile)));
+    let slots = if kind == "on a node" { parallel } else { 0 };
+    let mut other = Command::new(env::current_exe()?);
+    other.arg("workers").arg(folder.path()).arg(slots.to_string());
+    let mut other = other.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    io::Read::read_exact(other.stdout.as_mut().ok_or("no pipe")?, &mut [0])?;
     let started = Instant::now();
     if kind == "bare" {
         let session = async |_| {
@@ -136,21 +174,15 @@ async fn run(kind: &str, size: usize, parallel: usize) -> Result {
             ),
         )?;
         let plan = Plan::load(file, &hosts).await?;
-        let runner = PlanRunner::new(store, workers, hosts);
-        if kind == "on a node" {
-            let node = Node::new(runner.clone(), parallel.try_into()?);
-            tokio::spawn(async move { node.serve(drop).await });
-        }
-        let status = runner.run(&plan).await?;
+        let status = PlanRunner::new(store, workers, hosts).run(&plan).await?;
         if status.state != TaskState::Completed {
             let stopped = status.subtasks.iter().find_map(|subtask| subtask.reason.as_ref());
             return Err(format!("the task is {}: {stopped:?}", status.state).into());
         }
     }
-    let each = |time: Duration| time.as_secs_f64() * 1000.0 / size as f64;
-    let processor = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
+    let each = started.elapsed().as_secs_f64() * 1000.0 / size as f64;
     let unit = if cfg!(target_os = "macos") { 1024.0 * 1024.0 } else { 1024.0 };
     let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as f64 / unit;
-    println!("{:?}", [each(started.elapsed()), each(processor), peak]);
-    Ok(())
+    println!("{:?}", [each, peak]);
+    Ok(other.wait().map(drop)?)
 }
