@@ -11,7 +11,7 @@ type Row = { kind: "add" | "del" | "normal" | "head"; before?: number; after?: n
 
 /** A patch with more lines is drawn as it scrolls into view, and the browser cannot search all of it. */
 const MOST_AT_ONCE = 1500;
-const BLOCK = 200;
+const BLOCK = 50;
 const SIGNS = { add: "+", del: "−", normal: "", head: "" };
 
 export function Patch({ patch }: { patch: string }): VNode {
