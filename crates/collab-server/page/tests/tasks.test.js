@@ -108,6 +108,6 @@ inBrowser("a member's question is answered, and a long diff opens", async (it) =
   await page.locator(".node").click();
   await see("+10000");
   assert.ok((await page.locator(".line").count()) < 1000);
-  await page.locator(".lines").nth(49).scrollIntoViewIfNeeded();
+  await page.locator(".lines").last().scrollIntoViewIfNeeded();
   await see("9999", page.locator(".line code"));
 });
