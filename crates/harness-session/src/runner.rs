@@ -8,7 +8,6 @@ use collab_core::{
     store::{IntoStore, Store},
     task::{Observation, ResultSource, RunResult, RunState, Runner, Snapshot, StopProof, Target},
 };
-use serde_json::json;
 
 use crate::{
     Ending, Event, Events, HeldLease, Launcher, Outcome, Phase, Session, Status,
@@ -152,12 +151,8 @@ impl Runner for SessionRunner {
         } else {
             None
         };
-        let mut report = json!(state.stop_report());
-        report["session"] = json!(session);
-        if let Some(doubt) = doubt {
-            (report["stopped"], report["doubt"]) = (false.into(), doubt.into());
-        }
-        StopProof::from_report(&report)
+        let proof = StopProof::from_report(&state.stop_report())?;
+        Ok(proof.noting("session", session.to_string()).unless(doubt))
     }
 }
 

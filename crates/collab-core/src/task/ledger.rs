@@ -119,9 +119,7 @@ impl Transaction<'_> {
             return Err(Error::new(Code::ProofInsufficient, problem));
         }
         // An attempt is closed once, so its name makes this evidence new to the store.
-        let mut report = proof.report().clone();
-        report["attempt"] = attempt.to_string().into();
-        let bytes = report.to_string();
+        let bytes = proof.clone().noting("attempt", attempt.to_string()).report().to_string();
         let evidence = Digest::of(&bytes);
         self.commit.stream(&evidence::stream(evidence), Head::EMPTY).push(bytes);
         self.proofs.push(evidence);

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Code, Digest, Error};
 
@@ -11,6 +11,7 @@ use crate::{Code, Digest, Error};
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "ProofScope")]
 #[non_exhaustive]
 pub enum Scope {
     /// The processes that were seen. One that had already escaped is missed.
@@ -52,6 +53,37 @@ impl StopProof {
         let Summary { stopped, scope, survivors } =
             Summary::deserialize(&report).map_err(unusable)?;
         Ok(Self { stopped: stopped && survivors.is_empty(), scope, report })
+    }
+
+    /// Withdraws the proof if there is a doubt, which the report then names.
+    #[must_use]
+    pub fn unless(mut self, doubt: Option<&str>) -> Self {
+        let Some(doubt) = doubt else { return self };
+        self.stopped = false;
+        self.noting("stopped", false).noting("doubt", doubt)
+    }
+
+    /// Adds a field to the report.
+    #[must_use]
+    pub fn noting(mut self, key: &str, value: impl Into<Value>) -> Self {
+        if let Some(report) = self.report.as_object_mut() {
+            report.insert(key.to_owned(), value.into());
+        }
+        self
+    }
+
+    /// One proof for an agent and its check, which is as weak as the weaker of the two.
+    #[must_use]
+    pub fn with_check(self, check: Self) -> Self {
+        let (stopped, scope) = (self.stopped && check.stopped, self.scope.min(check.scope));
+        let report = json!({
+            "stopped": stopped,
+            "scope": scope,
+            "survivors": self.report["survivors"],
+            "agent": self.report,
+            "check": check.report,
+        });
+        Self { stopped, scope, report }
     }
 
     /// Whether nothing within its scope is left.

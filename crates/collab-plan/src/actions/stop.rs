@@ -1,11 +1,7 @@
 //! Stopping an attempt's agent and its check, with one proof for both.
 
-use collab_core::{
-    Error,
-    task::{Scope, StopProof},
-};
+use collab_core::{Error, task::StopProof};
 use proc_group::{Grace, StopReport};
-use serde_json::json;
 
 use super::Subject;
 use crate::machine::CheckTree;
@@ -14,14 +10,7 @@ impl Subject {
     pub(crate) async fn stop(&self) -> Result<StopProof, Error> {
         let (check, agent) = (self.stop_check().await?, self.stop_agent().await?);
         let Some(check) = check else { return Ok(agent) };
-        let is_contained = check.scope() == proc_group::Scope::Contained;
-        StopProof::from_report(&json!({
-            "stopped": agent.stopped() && check.stopped(),
-            "scope": if is_contained { agent.scope() } else { Scope::Observed },
-            "survivors": agent.report()["survivors"],
-            "agent": agent.report(),
-            "check": check,
-        }))
+        Ok(agent.with_check(StopProof::from_report(&check)?))
     }
 
     async fn stop_agent(&self) -> Result<StopProof, Error> {

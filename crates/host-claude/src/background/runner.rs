@@ -161,11 +161,7 @@ impl Sighting {
             Ok((row, _)) if !row.is_over() => Some("the host does not list it as ended"),
             Ok(_) => (!all_seen).then_some("a process that held it cannot be seen from here"),
         };
-        let mut report = json!(report);
-        if let Some(doubt) = doubt {
-            (report["stopped"], report["doubt"]) = (false.into(), doubt.into());
-        }
-        StopProof::from_report(&report)
+        Ok(StopProof::from_report(&report)?.unless(doubt))
     }
 }
 
