@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use collab_git::{Landing, Repository, Settings};
+use collab_git::{LandSettings, Landing, Repository};
 use harness_collab::Sqlite;
 use tempfile::TempDir;
 
@@ -83,7 +83,7 @@ fn queue() -> Result {
 async fn worktree() -> Result {
     let project = Project::new(MANY_FILES, 1, &[])?;
     let repository = Repository::open_with_env(project.path("project"), project.env()).await?;
-    let mut settings = Settings::new("true");
+    let mut settings = LandSettings::new("true");
     settings.into = Some("main".into());
     let store = Sqlite::open(project.path("collab.db")).await?;
     let landing =

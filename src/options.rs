@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use collab_core::{Code, Error};
-use collab_plan::Options;
+use collab_plan::TurnOptions;
 pub(crate) use collab_plan::{Span, read_text};
 use harness_session::Approvals;
 use proc_group::Scope;
@@ -100,9 +100,9 @@ pub(crate) struct RunOptions {
 
 impl RunOptions {
     /// The same options as a plan has them.
-    pub(crate) fn shared(&self) -> Result<Options, Error> {
+    pub(crate) fn shared(&self) -> Result<TurnOptions, Error> {
         let unusable = |error| Error::caused(Code::InvalidArgument, "cannot use an option", error);
-        let options: Result<Options, _> =
+        let options: Result<TurnOptions, _> =
             serde_json::to_value(self).and_then(serde_json::from_value);
         #[cfg(feature = "claude")]
         let options = options.and_then(|options| options.with_own(&self.claude));

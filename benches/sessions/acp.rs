@@ -17,7 +17,7 @@ use crate::{
 pub(crate) const AGENTS: [(&str, &str); 3] =
     [("gemini", "--acp"), ("opencode", "acp"), ("qwen", "--acp")];
 const ACPX: &str = "acpx@0.19.1";
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 
 pub(crate) fn run() -> Result {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("acpx");

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const SDK: &str = "the vendor's SDK";
-const COLD_ROUNDS: usize = 15;
+const COLD_ROUNDS: usize = 41;
 const WARM_ROUNDS: usize = 61;
 const DELTA_ROUNDS: usize = 7;
 const DELTAS: usize = 50_000;
@@ -40,7 +40,7 @@ pub(crate) fn cold(sdks: Option<&Sdks>) -> Result {
             runs.push(Box::new(|| once(sdks.client(&rig, host))));
         }
         let times = in_turns(&mut runs, COLD_ROUNDS, |run| timed(run))?;
-        compare(host, &times, &[("`collab run`", Some(1.15))]);
+        compare(host, &times, &[("`collab run`", Some(1.05))]);
     }
     Ok(())
 }

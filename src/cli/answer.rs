@@ -1,6 +1,6 @@
 //! `collab answer`.
 
-use collab_api::{Answer, Reply};
+use collab_api::{Reply, ReviewAnswer};
 use collab_core::{Code, Error};
 
 use super::{
@@ -13,14 +13,15 @@ pub(super) async fn answer(context: &mut Context, args: AnswerArgs) -> Result<Ex
         Error::caused(Code::InvalidArgument, "--input is not a JSON object", error)
     })?;
     let decision = match args.verdict {
-        Verdict::Accept => collab_api::Verdict::Accept,
-        Verdict::AcceptSession => collab_api::Verdict::AcceptSession,
-        Verdict::Decline => collab_api::Verdict::Decline,
-        Verdict::Cancel => collab_api::Verdict::Cancel,
+        Verdict::Accept => collab_api::AnswerDecision::Accept,
+        Verdict::AcceptSession => collab_api::AnswerDecision::AcceptSession,
+        Verdict::Decline => collab_api::AnswerDecision::Decline,
+        Verdict::Cancel => collab_api::AnswerDecision::Cancel,
     };
     let (api, session) = context.find(&args.session).await?;
-    let reply =
-        api.answer(session, &args.review, Answer { decision, input, text: args.text }).await?;
+    let reply = api
+        .answer(session, &args.review, ReviewAnswer { decision, input, text: args.text })
+        .await?;
     let (words, exit) = match reply {
         Reply::Replied { .. } => ("answered", Exit::Done),
         Reply::Answered { answered, .. } => match (answered.duplicate, answered.delivered) {

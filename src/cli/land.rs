@@ -2,7 +2,7 @@
 
 use clap::Args;
 use collab_core::{Code, Error};
-use collab_git::{Change, Landing, Message, Outcome, Repository, Settings};
+use collab_git::{Change, LandOutcome, LandSettings, Landing, Message, Repository};
 use directories::ProjectDirs;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,7 +38,7 @@ pub(super) struct LandArgs {
 }
 
 pub(super) async fn land(context: &mut Context, args: LandArgs) -> Result<Exit, Error> {
-    let mut settings = Settings::new(args.check);
+    let mut settings = LandSettings::new(args.check);
     settings.into = Some(args.into);
     settings.check_timeout = args.check_timeout.map_or(settings.check_timeout, |span| span.0);
     settings.batch = args.batch.unwrap_or(settings.batch);
@@ -97,11 +97,11 @@ async fn see_through(
             }
         };
         let (line, words) = match &outcome {
-            Outcome::Landed { commit } => (
+            LandOutcome::Landed { commit } => (
                 Line::Landed { branch, commit: Some(commit) },
                 format!("landed {branch} as {commit:.12}"),
             ),
-            Outcome::Unchanged => {
+            LandOutcome::Unchanged => {
                 (Line::Landed { branch, commit: None }, format!("landed {branch} already"))
             }
             outcome => {

@@ -77,7 +77,7 @@ pub(super) enum Line<'a> {
     Rejected {
         branch: &'a str,
         #[serde(flatten)]
-        outcome: &'a collab_git::Outcome,
+        outcome: &'a collab_git::LandOutcome,
     },
 
     /// What a node has done.

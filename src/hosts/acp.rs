@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use collab_core::Error;
-use collab_plan::{HostFactory, Hosts, Options};
+use collab_plan::{HostFactory, Hosts, TurnOptions};
 use harness_session::{
     Permissions,
     host::{Host, Profile},
@@ -39,7 +39,7 @@ impl HostFactory for AcpFactory {
         &self.0
     }
 
-    fn host(&self, profile: &Profile, shared: &Options, _: &AcpOptions) -> Arc<dyn Host> {
+    fn host(&self, profile: &Profile, shared: &TurnOptions, _: &AcpOptions) -> Arc<dyn Host> {
         let host = Acp::from_profile(profile);
         Arc::new(if shared.trust_project { host.trust_project(true) } else { host })
     }

@@ -7,7 +7,7 @@ use collab_core::{
     Error,
     task::{Binding, Runner},
 };
-use collab_plan::{Background, HostFactory, Options};
+use collab_plan::{Background, HostFactory, TurnOptions};
 use harness_session::{
     Permissions, Prompt, Settings,
     host::{Host, Profile},
@@ -37,7 +37,7 @@ impl HostFactory for ClaudeFactory {
         "claude"
     }
 
-    fn host(&self, profile: &Profile, shared: &Options, own: &ClaudeOptions) -> Arc<dyn Host> {
+    fn host(&self, profile: &Profile, shared: &TurnOptions, own: &ClaudeOptions) -> Arc<dyn Host> {
         let mut claude = Claude::from_profile(profile);
         if shared.trust_project {
             claude = claude.trust_project(true);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use collab_core::Error;
-use collab_plan::{HostFactory, Options};
+use collab_plan::{HostFactory, TurnOptions};
 use harness_session::{
     Permissions,
     host::{Host, Profile},
@@ -39,7 +39,7 @@ impl HostFactory for CodexFactory {
         "codex"
     }
 
-    fn host(&self, profile: &Profile, shared: &Options, own: &CodexOptions) -> Arc<dyn Host> {
+    fn host(&self, profile: &Profile, shared: &TurnOptions, own: &CodexOptions) -> Arc<dyn Host> {
         let mut codex = Codex::from_profile(profile);
         if shared.trust_project {
             codex = codex.trust_project(true);

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use collab_git::{Change, Landing, Message, Outcome, Repository, Settings};
+use collab_git::{Change, LandOutcome, LandSettings, Landing, Message, Repository};
 use futures_util::future::join_all;
 use harness_collab::Sqlite;
 
@@ -40,7 +40,7 @@ fn note(name: &str, text: &str) -> Result {
 
 async fn run(remote: &str, names: &[String]) -> Result {
     note("pid", &std::process::id().to_string())?;
-    let mut settings = Settings::new(CHECK);
+    let mut settings = LandSettings::new(CHECK);
     settings.into = Some("main".into());
     settings.remote = (remote != "-").then(|| remote.to_owned());
     let (store, repository) =
@@ -65,10 +65,10 @@ async fn see_through(landing: &Landing, name: &str) -> Result {
         note(&format!("{name}.work"), &work.reference)?;
         landing.submit(&id, Change::squash(&work, &Message::new(name, ""))).await?;
         match landing.outcome(&id).await? {
-            outcome @ (Outcome::Conflict { .. } | Outcome::Stuck { .. }) => {
+            outcome @ (LandOutcome::Conflict { .. } | LandOutcome::Stuck { .. }) => {
                 worktree.update(&work).await?;
                 note(&round_file, &(round + 1).to_string())?;
-                if let Outcome::Stuck { reason } = outcome {
+                if let LandOutcome::Stuck { reason } = outcome {
                     return Err(format!("stuck: {reason}").into());
                 }
             }
@@ -82,7 +82,7 @@ async fn see_through(landing: &Landing, name: &str) -> Result {
 }
 
 /// What became of a change, and the ref of its work.
-pub(crate) fn end(home: &Path, name: &str) -> (Outcome, String) {
+pub(crate) fn end(home: &Path, name: &str) -> (LandOutcome, String) {
     let read = |kind| fs::read_to_string(home.join(format!("{name}.{kind}"))).unwrap();
     (serde_json::from_str(&read("outcome")).unwrap(), read("work"))
 }

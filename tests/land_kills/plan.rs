@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use collab_git::Outcome;
+use collab_git::LandOutcome;
 use serde_json::Value;
 
 use crate::{
@@ -42,7 +42,7 @@ fn task(trial: &Trial, verb: &str) -> Command {
 }
 
 /// What became of each subtask, and the ref of its work.
-pub(crate) fn ends(trial: &Trial) -> Vec<(Outcome, String)> {
+pub(crate) fn ends(trial: &Trial) -> Vec<(LandOutcome, String)> {
     let output = task(trial, "status").args(["night", "--json"]).output().unwrap();
     let status: Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = status["subtasks"].as_array().unwrap();
@@ -50,8 +50,8 @@ pub(crate) fn ends(trial: &Trial) -> Vec<(Outcome, String)> {
     assert_eq!(attempts, rows.len() as u64 + 1, "only the conflict takes another: {status:#}");
     let end = |row: &Value| {
         let outcome = match (row["commit"].as_str(), row["reason"]["code"].as_str()) {
-            (Some(commit), _) => Outcome::Landed { commit: commit.to_owned() },
-            (_, Some("land_check_failed")) => Outcome::Failed { output: String::new() },
+            (Some(commit), _) => LandOutcome::Landed { commit: commit.to_owned() },
+            (_, Some("land_check_failed")) => LandOutcome::Failed { output: String::new() },
             _ => panic!("{row:#}"),
         };
         (outcome, row["work"].as_str().unwrap().to_owned())

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use collab_git::Outcome;
+use collab_git::LandOutcome;
 use collab_testkit::{HANG_GUARD, Sealed};
 
 use crate::{lander, plan};
@@ -172,13 +172,13 @@ impl Trial {
             let holding: Vec<_> =
                 history.lines().filter(|line| line.ends_with(&format!(" {name}"))).collect();
             match outcome {
-                Outcome::Landed { commit } => {
+                LandOutcome::Landed { commit } => {
                     assert_eq!(holding, [format!("{commit} {name}")]);
                     assert!(
                         self.at_target(&format!("git show main:{name}")) == name.repeat(20_000)
                     );
                 }
-                Outcome::Failed { .. } if holding.is_empty() => failed.push(*name),
+                LandOutcome::Failed { .. } if holding.is_empty() => failed.push(*name),
                 outcome => panic!("{name}: {outcome:?}, and the history is\n{history}"),
             }
             assert!(self.sh(&format!("git show {work}:{name}")) == name.repeat(20_000));

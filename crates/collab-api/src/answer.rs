@@ -14,20 +14,19 @@ const RECENT_RECORDS: u64 = 1024;
 /// What a person says to a review.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Answer {
+pub struct ReviewAnswer {
     /// The decision.
-    pub decision: Verdict,
+    pub decision: AnswerDecision,
     /// With `accept`: the tool's edited input, or the answers by question id.
     pub input: Option<Map<String, Value>>,
     /// With `accept`, the answer to a single question; with `decline`, the reason.
     pub text: Option<String>,
 }
 
-/// The kinds of [`Answer`].
+/// The kinds of [`ReviewAnswer`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-#[schemars(rename = "AnswerDecision")]
-pub enum Verdict {
+pub enum AnswerDecision {
     /// Go ahead.
     Accept,
     /// Go ahead, and do not ask the like again while this host process runs.
@@ -39,7 +38,7 @@ pub enum Verdict {
     Cancel,
 }
 
-/// What came of an [`Answer`].
+/// What came of a [`ReviewAnswer`].
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the fields name what was answered")]
@@ -62,7 +61,7 @@ impl Api {
         &self,
         id: SessionId,
         review: &str,
-        answer: Answer,
+        answer: ReviewAnswer,
     ) -> Result<Reply, Error> {
         let session = self.session(id).await?;
         self.plans.require_outsider_of(id).await?;
@@ -76,11 +75,11 @@ impl Api {
     }
 }
 
-impl Answer {
+impl ReviewAnswer {
     fn words(&self) -> Result<&str, Error> {
         match (self.decision, self.text.as_deref()) {
-            (Verdict::Accept, Some(text)) => Ok(text),
-            (Verdict::Decline, why) => {
+            (AnswerDecision::Accept, Some(text)) => Ok(text),
+            (AnswerDecision::Decline, why) => {
                 Ok(why.unwrap_or("I will not answer this. Decide for yourself."))
             }
             _ => Err(invalid("answer a question with accept and a text, or decline")),
@@ -89,10 +88,12 @@ impl Answer {
 
     fn decision(self, subject: &Subject) -> Result<Decision, Error> {
         Ok(match (self.decision, self.input, self.text) {
-            (Verdict::Accept, None, None) => Decision::Accept,
-            (Verdict::Accept, Some(all), None) if subject.is_question() => Decision::Answers(all),
-            (Verdict::Accept, Some(input), None) => Decision::AcceptEdited(input),
-            (Verdict::Accept, None, Some(text)) => match &subject.questions[..] {
+            (AnswerDecision::Accept, None, None) => Decision::Accept,
+            (AnswerDecision::Accept, Some(all), None) if subject.is_question() => {
+                Decision::Answers(all)
+            }
+            (AnswerDecision::Accept, Some(input), None) => Decision::AcceptEdited(input),
+            (AnswerDecision::Accept, None, Some(text)) => match &subject.questions[..] {
                 [only] => Decision::Answers(Map::from_iter([(only.id.clone(), text.into())])),
                 _ => {
                     return Err(invalid(
@@ -100,9 +101,9 @@ impl Answer {
                     ));
                 }
             },
-            (Verdict::AcceptSession, None, None) => Decision::AcceptForSession,
-            (Verdict::Decline, None, reason) => Decision::Decline(reason),
-            (Verdict::Cancel, None, None) => Decision::Cancel,
+            (AnswerDecision::AcceptSession, None, None) => Decision::AcceptForSession,
+            (AnswerDecision::Decline, None, reason) => Decision::Decline(reason),
+            (AnswerDecision::Cancel, None, None) => Decision::Cancel,
             _ => return Err(invalid("accept takes an input or a text, and decline a text")),
         })
     }

@@ -7,12 +7,12 @@ mod list;
 mod sessions;
 mod tasks;
 
-pub use answer::{Answer, Reply, Verdict};
+pub use answer::{AnswerDecision, Reply, ReviewAnswer};
 use collab_core::Error;
 use collab_plan::{Config, PlanRunner};
 pub use inbox::{Inbox, Waiting};
 pub use lead::Lead;
-pub use list::Page;
+pub use list::Listing;
 use proc_group::Command;
 pub use sessions::{CheckedSession, NewSession, NewTurn, Stopped};
 pub use tasks::PlanSource;

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use collab_core::{Code, Error, SessionId};
-use collab_plan::{Config, Hosts, Options};
+use collab_plan::{Config, Hosts, TurnOptions};
 use harness_session::{
     Catalog, Prepared, Prompt, Session, SessionBuilder, Settings, Turn,
     host::{Host, Profile},
@@ -22,7 +22,7 @@ pub struct NewTurn {
     /// With the same key and prompt again, a call gives the first turn and runs nothing.
     pub key: Option<String>,
     /// What differs from the configuration, or from the session's last turn.
-    pub options: Options,
+    pub options: TurnOptions,
 }
 
 /// A session to start.
@@ -127,7 +127,7 @@ impl Api {
     fn changed_host(
         &self,
         old: Profile,
-        options: &Options,
+        options: &TurnOptions,
     ) -> Result<Option<Arc<dyn Host>>, Error> {
         let is_changed = options.host_bin.is_some() || !options.env.is_empty();
         if !is_changed && !options.trust_project && options.own.is_empty() {

@@ -65,3 +65,11 @@ id!(
 id!(ReviewId, "review id", "Names an approval or a question.");
 id!(CommandId, "command id", "Names a command in a session's inbox.");
 id!(MessageId, "message id", "Names an envelope of a task.");
+
+impl MessageId {
+    /// A new id that sorts after the earlier ones. A store indexes every envelope by its id, and a
+    /// random one would have it write another page of that index each time.
+    pub(crate) fn next() -> Self {
+        Self(Uuid::now_v7())
+    }
+}

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use collab_core::store::Memory;
-use collab_git::{Change, Landing, Message, Repository, Settings};
+use collab_git::{Change, LandSettings, Landing, Message, Repository};
 
 const PROJECT: &str = "git init -q -b main && git config user.name Example && \
     git config user.email example@example.com && git config commit.gpgSign false && \
@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     Command::new("sh").args(["-c", PROJECT]).current_dir(&project).status()?;
 
     let repository = Repository::open(&project).await?;
-    let mut settings = Settings::new("! grep -s broken *.txt");
+    let mut settings = LandSettings::new("! grep -s broken *.txt");
     settings.into = Some("main".into());
     let landing = Landing::builder(Memory::new(), &repository, home.path(), settings);
     let landing = landing.open("example").await?;

@@ -30,7 +30,7 @@ const EXECUTABLE: &str = "100755";
 /// The state of some paths in the user's checkout. Its content is in objects that no ref keeps, so
 /// it lasts until git prunes them, which by default is after two weeks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct PathSnapshot {
     paths: Vec<PathBuf>,
     head: Option<String>,
     /// A commit of those paths alone, as git would store them.
@@ -56,7 +56,7 @@ struct Scratch {
 impl Repository {
     /// Records what is under these absolute paths, uncommitted edits and untracked files included.
     /// Ignored files, submodules and paths outside the checkout are left out.
-    pub async fn snapshot(&self, paths: &[PathBuf]) -> Result<Snapshot> {
+    pub async fn snapshot(&self, paths: &[PathBuf]) -> Result<PathSnapshot> {
         let (paths, scratch) = (self.within(paths).await?, self.scratch().await?);
         let head = self.find("HEAD").await?;
         let mut ignored = Vec::new();
@@ -75,12 +75,12 @@ impl Repository {
         files::copy_index(&self.git_dir().join("index"), &scratch.index).await?;
         let staged = scratch.git.to("write-tree").line().await.ok();
         files::remove(&scratch.index).await?;
-        Ok(Snapshot { paths, head, commit, exact, staged, ignored })
+        Ok(PathSnapshot { paths, head, commit, exact, staged, ignored })
     }
 
     /// Saves what changed under the snapshot's paths since it was taken, unless nothing did. The
     /// parts of `name` make the ref's name. Store the result before you put anything back.
-    pub async fn save_since(&self, snapshot: &Snapshot, name: &[&str]) -> Result<Option<Work>> {
+    pub async fn save_since(&self, snapshot: &PathSnapshot, name: &[&str]) -> Result<Option<Work>> {
         let (tree, base) = (self.tree_now(snapshot).await?, snapshot.commit.as_str());
         if self.changed(base, &tree).await?.is_empty() {
             return Ok(None);
@@ -92,7 +92,7 @@ impl Repository {
     /// index too. A file that was changed again since it was saved stays as it is.
     ///
     /// Returns false, and changes nothing, if `HEAD` has moved: the edits may then be the user's.
-    pub async fn put_back(&self, snapshot: &Snapshot, work: &Work) -> Result<bool> {
+    pub async fn put_back(&self, snapshot: &PathSnapshot, work: &Work) -> Result<bool> {
         if self.find("HEAD").await? != snapshot.head {
             return Ok(false);
         }
@@ -174,7 +174,7 @@ impl Repository {
         .await
     }
 
-    async fn tree_now(&self, snapshot: &Snapshot) -> Result<String> {
+    async fn tree_now(&self, snapshot: &PathSnapshot) -> Result<String> {
         let ignored: HashSet<_> = snapshot.ignored.iter().map(PathBuf::from).collect();
         let mut paths = self.listed(&snapshot.paths).await?;
         paths.retain(|path| !files::covers(&ignored, path.to_string_lossy().as_ref().as_ref()));

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::{
-    Change, Holder, Outcome, Repository, Result, Settings, Work, Worktree,
+    Change, Holder, LandOutcome, LandSettings, Repository, Result, Work, Worktree,
     queue::{Input, Lander, Queue},
     target::Target,
     worktree::Pool,
@@ -44,7 +44,7 @@ pub struct LandingBuilder {
     store: Arc<dyn Store>,
     repository: Repository,
     home: PathBuf,
-    settings: Settings,
+    settings: LandSettings,
     lease_time: Duration,
 }
 
@@ -113,7 +113,7 @@ impl Landing {
         store: impl IntoStore,
         repository: &Repository,
         home: impl Into<PathBuf>,
-        settings: Settings,
+        settings: LandSettings,
     ) -> LandingBuilder {
         LandingBuilder {
             store: store.into_store(),
@@ -174,7 +174,7 @@ impl Landing {
     ///
     /// An error never means that the change did not land. It is still queued, and a later call, from
     /// any process, goes on with it.
-    pub async fn outcome(&self, id: &str) -> Result<Outcome> {
+    pub async fn outcome(&self, id: &str) -> Result<LandOutcome> {
         let key = self.lander.key(id);
         if let Some(outcome) = self.lander.queue.outcome(&key).await? {
             return Ok(outcome);
@@ -191,8 +191,8 @@ impl Landing {
     }
 
     /// Makes sure that this change never lands, unless it is too late. Returns what holds:
-    /// [`Outcome::Cancelled`], or the outcome that came first. The id need not have been submitted.
-    pub async fn cancel(&self, id: &str) -> Result<Outcome> {
+    /// [`LandOutcome::Cancelled`], or the outcome that came first. The id need not have been submitted.
+    pub async fn cancel(&self, id: &str) -> Result<LandOutcome> {
         let key = self.lander.key(id);
         self.lander.queue.feed(&Input::Cancel(key.clone()), None).await?;
         self.lander.settle(&key).await?;

@@ -17,12 +17,12 @@ mod target;
 mod work;
 mod worktree;
 
-pub use in_place::Snapshot;
+pub use in_place::PathSnapshot;
 pub use landing::{Landing, LandingBuilder};
 pub use message::Message;
-pub use queue::{Change, Outcome, check_output};
+pub use queue::{Change, LandOutcome, check_output};
 pub use repository::Repository;
-pub use settings::Settings;
+pub use settings::LandSettings;
 pub use work::Work;
 pub use worktree::{Holder, RecordedWorktree, Worktree, worktrees};
 

@@ -12,7 +12,7 @@ use crate::{Result, work::ref_part};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Settings {
+pub struct LandSettings {
     /// The target branch, which must exist. Without one, `collab/<owner>` is made from `HEAD`; a
     /// plan's owner is its id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,7 @@ pub struct Settings {
     pub batch: usize,
 }
 
-impl Settings {
+impl LandSettings {
     /// The defaults, with this check.
     pub fn new(check: impl Into<String>) -> Self {
         Self {

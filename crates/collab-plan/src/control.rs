@@ -6,7 +6,7 @@ use collab_core::{
     Code, Error,
     task::{Outcome, Recovered, RunState, SubtaskId, TaskId},
 };
-use collab_git::Outcome as Landed;
+use collab_git::LandOutcome;
 use harness_session::{Ending, Event, Phase as SessionPhase};
 use tokio::time::timeout;
 
@@ -193,7 +193,7 @@ impl PlanRunner {
         {
             let is_queued = open.phase == Phase::Landing;
             match Subject::of(self, &journal, place)?.unland().await {
-                Ok(Landed::Landed { commit }) if outcome != Outcome::Completed => {
+                Ok(LandOutcome::Landed { commit }) if outcome != Outcome::Completed => {
                     let message = format!(
                         "its work has landed as {commit}, so it can only be resolved as completed"
                     );

@@ -8,10 +8,10 @@ use collab_core::{
     Error,
     task::{Access, Claim, Scope, SubtaskId},
 };
-use serde::{Deserialize, Serialize, Serializer, ser::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error as _};
 use serde_json::{Map, Value, json};
 
-use crate::{Options, Span, file::tables::Tables};
+use crate::{Span, TurnOptions, file::tables::Tables};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
@@ -21,6 +21,7 @@ const RATE_LIMIT_PATIENCE: Duration = Duration::from_secs(12 * 3600);
 #[serde(deny_unknown_fields)]
 pub(crate) struct Definition {
     pub parallel: NonZeroUsize,
+    #[serde(deserialize_with = "sharing")]
     pub subtasks: Vec<Arc<Step>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub land: Option<Arc<Land>>,
@@ -33,7 +34,7 @@ pub(crate) struct Definition {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Land {
     pub checkout: PathBuf,
-    pub settings: collab_git::Settings,
+    pub settings: collab_git::LandSettings,
     /// Where nodes find its remote, if the plan leaves work to any. All work is then pushed there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
@@ -55,7 +56,7 @@ pub(crate) struct Job {
     #[serde(serialize_with = "without_defaults")]
     pub terms: Terms,
     #[serde(serialize_with = "without_defaults")]
-    pub options: Options,
+    pub options: Arc<TurnOptions>,
     #[serde(default, skip_serializing_if = "Teamwork::is_none")]
     pub teamwork: Teamwork,
 }
@@ -302,6 +303,20 @@ impl Step {
         keys.insert("[team]".to_owned(), json!(self.job.teamwork.delegation));
         keys
     }
+}
+
+/// Options are most of a step's size, and are mostly those of the step before.
+pub(crate) fn push_sharing(steps: &mut Vec<Arc<Step>>, mut step: Step) {
+    if let Some(last) = steps.last().filter(|last| last.job.options == step.job.options) {
+        step.job.options = Arc::clone(&last.job.options);
+    }
+    steps.push(Arc::new(step));
+}
+
+fn sharing<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Arc<Step>>, D::Error> {
+    let mut steps = Vec::new();
+    Vec::deserialize(deserializer)?.into_iter().for_each(|step| push_sharing(&mut steps, step));
+    Ok(steps)
 }
 
 fn shown(value: Option<&Value>) -> String {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::{
-    Options,
+    TurnOptions,
     definition::{changed_keys, default_keys},
 };
 
@@ -30,7 +30,7 @@ pub trait HostFactory: Debug + Send + Sync + 'static {
 
     /// The host that a profile describes, with the options laid over it. A worker has only the
     /// profile, and passes the defaults.
-    fn host(&self, profile: &Profile, shared: &Options, own: &Self::Options) -> Arc<dyn Host>;
+    fn host(&self, profile: &Profile, shared: &TurnOptions, own: &Self::Options) -> Arc<dyn Host>;
 
     /// The permissions that the options ask for. An error refuses the plan.
     fn permissions(&self, _own: &Self::Options) -> Result<Permissions, Error> {
@@ -116,17 +116,21 @@ impl Hosts {
     }
 
     /// The host of this name, found on `PATH` unless the options say where.
-    pub fn host(&self, name: &str, options: &Options) -> Result<Arc<dyn Host>, Error> {
+    pub fn host(&self, name: &str, options: &TurnOptions) -> Result<Arc<dyn Host>, Error> {
         self.restore(self.find(name)?.profile(), options)
     }
 
     /// The host that a session's profile describes, as a [`Worker`](harness_session::Worker) needs it.
     pub fn from_profile(&self, profile: &Profile) -> Result<Arc<dyn Host>, Error> {
-        self.restore(profile.clone(), &Options::default())
+        self.restore(profile.clone(), &TurnOptions::default())
     }
 
     /// The host of a profile, with the options laid over it.
-    pub fn restore(&self, mut profile: Profile, options: &Options) -> Result<Arc<dyn Host>, Error> {
+    pub fn restore(
+        &self,
+        mut profile: Profile,
+        options: &TurnOptions,
+    ) -> Result<Arc<dyn Host>, Error> {
         let is_unset = |name: &&String| name.contains('=') || env::var_os(name).is_none();
         if let Some(unset) = options.env.iter().find(is_unset) {
             let name = unset.split('=').next().unwrap_or_default();
@@ -140,14 +144,18 @@ impl Hosts {
         self.including(&profile).accepting(&profile.host, options)?.host(&profile, options)
     }
 
-    pub(crate) fn permissions(&self, name: &str, options: &Options) -> Result<Permissions, Error> {
+    pub(crate) fn permissions(
+        &self,
+        name: &str,
+        options: &TurnOptions,
+    ) -> Result<Permissions, Error> {
         self.accepting(name, options)?.permissions(options)
     }
 
     pub(crate) fn background(
         &self,
         name: &str,
-        options: &Options,
+        options: &TurnOptions,
     ) -> Result<Box<dyn Background>, Error> {
         // Only a launch needs the declared variables. Whoever lacks one can still stop the agent.
         let mut options = options.clone();
@@ -180,7 +188,7 @@ impl Hosts {
         Some(format!("{key} is an option of {owner}, not of {host}"))
     }
 
-    fn accepting(&self, name: &str, options: &Options) -> Result<&dyn AnyFactory, Error> {
+    fn accepting(&self, name: &str, options: &TurnOptions) -> Result<&dyn AnyFactory, Error> {
         let known = self.find(name)?;
         let Some(key) = options.own.keys().find(|key| !known.defaults().contains_key(*key)) else {
             return Ok(known);
@@ -200,7 +208,7 @@ fn no_background(host: &str) -> Error {
 /// A [`HostFactory`] whose options are JSON.
 pub(crate) trait AnyFactory: Debug + Send + Sync {
     fn name(&self) -> &str;
-    fn host(&self, profile: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error>;
+    fn host(&self, profile: &Profile, options: &TurnOptions) -> Result<Arc<dyn Host>, Error>;
 
     /// The profile of a new session.
     fn profile(&self) -> Profile {
@@ -219,7 +227,7 @@ pub(crate) trait AnyFactory: Debug + Send + Sync {
         Ok(Map::new())
     }
 
-    fn permissions(&self, _options: &Options) -> Result<Permissions, Error> {
+    fn permissions(&self, _options: &TurnOptions) -> Result<Permissions, Error> {
         Ok(Permissions::default())
     }
 
@@ -233,7 +241,7 @@ impl<F: HostFactory> AnyFactory for F {
         HostFactory::name(self)
     }
 
-    fn host(&self, profile: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error> {
+    fn host(&self, profile: &Profile, options: &TurnOptions) -> Result<Arc<dyn Host>, Error> {
         Ok(HostFactory::host(self, profile, options, &own::<F>(options)?))
     }
 
@@ -245,7 +253,7 @@ impl<F: HostFactory> AnyFactory for F {
         changed_keys(&F::Options::deserialize(own)?)
     }
 
-    fn permissions(&self, options: &Options) -> Result<Permissions, Error> {
+    fn permissions(&self, options: &TurnOptions) -> Result<Permissions, Error> {
         HostFactory::permissions(self, &own::<F>(options)?)
     }
 
@@ -254,7 +262,7 @@ impl<F: HostFactory> AnyFactory for F {
     }
 }
 
-fn own<F: HostFactory>(options: &Options) -> Result<F::Options, Error> {
+fn own<F: HostFactory>(options: &TurnOptions) -> Result<F::Options, Error> {
     F::Options::deserialize(&options.own)
         .map_err(|error| Error::caused(Code::InvalidArgument, "cannot use an option", error))
 }
@@ -268,7 +276,7 @@ impl AnyFactory for Commanded {
         &self.0.host
     }
 
-    fn host(&self, profile: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error> {
+    fn host(&self, profile: &Profile, options: &TurnOptions) -> Result<Arc<dyn Host>, Error> {
         self.1.host(profile, options)
     }
 
@@ -284,7 +292,7 @@ impl AnyFactory for Commanded {
         self.1.normalise(own)
     }
 
-    fn permissions(&self, options: &Options) -> Result<Permissions, Error> {
+    fn permissions(&self, options: &TurnOptions) -> Result<Permissions, Error> {
         self.1.permissions(options)
     }
 }
@@ -297,7 +305,7 @@ impl AnyFactory for Fixed {
         self.0.name()
     }
 
-    fn host(&self, _: &Profile, options: &Options) -> Result<Arc<dyn Host>, Error> {
+    fn host(&self, _: &Profile, options: &TurnOptions) -> Result<Arc<dyn Host>, Error> {
         if options.host_bin.is_some() || !options.env.is_empty() {
             let message = format!("{} takes neither host-bin nor env", self.0.name());
             return Err(Error::new(Code::Unsupported, message));

@@ -10,7 +10,7 @@ use collab_core::{
     Code, Error,
     task::{SubtaskId, TaskId, real_path},
 };
-use collab_git::{Landing, Repository, Settings};
+use collab_git::{LandSettings, Landing, Repository};
 use directories::ProjectDirs;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -152,7 +152,7 @@ impl PlanRunner {
         &self,
         repository: &Repository,
         task: &TaskId,
-        settings: Settings,
+        settings: LandSettings,
     ) -> Result<Landing, Error> {
         let builder = Landing::builder(Arc::clone(&self.store), repository, home()?, settings);
         builder.lease_time(self.lease_time).open(task.as_str()).await

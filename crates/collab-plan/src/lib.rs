@@ -38,7 +38,7 @@ pub use machine::{Amended, Ruling};
 pub use node::{Node, NodeEvent};
 #[doc(hidden)]
 pub use options::read_text;
-pub use options::{Options, Span};
+pub use options::{Span, TurnOptions};
 pub use reason::{Reason, ReasonCode};
 pub use roster::{NodeState, NodeStatus};
 pub use runner::{PlanRunner, Run};

@@ -31,7 +31,7 @@ const MAX_SCHEMA_BYTES: usize = 1024 * 1024;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
-pub struct Options {
+pub struct TurnOptions {
     /// The model, in the host's words.
     pub model: Option<String>,
     /// The reasoning effort, in the host's words.
@@ -91,7 +91,7 @@ pub struct Options {
     pub own: Map<String, Value>,
 }
 
-impl Options {
+impl TurnOptions {
     /// Adds those fields of a host's own options that are not at their defaults.
     pub fn with_own<T: Serialize + Default>(mut self, own: &T) -> serde_json::Result<Self> {
         self.own.extend(changed_keys(own)?);

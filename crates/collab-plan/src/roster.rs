@@ -130,7 +130,8 @@ impl Notice {
         };
         let mut commit = Commit::new();
         commit.stream(lease.name(), head).push_checkpoint(serde_json::json!(self).to_string());
-        Ok(commit.fence(lease).apply(store).await?)
+        // What loses it also ends the node.
+        Ok(commit.fence(lease).unsynced().apply(store).await?)
     }
 
     async fn read(store: &dyn Store, node: &StreamName) -> Result<Option<Self>, Error> {

@@ -11,7 +11,7 @@ use collab_core::{
 use harness_session::{Occasion, Prompt, Session, SessionRunner};
 
 use crate::{
-    PlanRunner,
+    PlanRunner, TurnOptions,
     briefing::{self, Briefing},
     definition::Job,
     is_outage,
@@ -107,7 +107,7 @@ async fn settings(
     state: &State,
     job: &Job,
 ) -> Result<harness_session::Settings, Error> {
-    let mut options = job.options.clone();
+    let mut options = TurnOptions::clone(&job.options);
     options.take_tables(&state.tables).await?;
     // Only the coordinator knows whether a failure is final.
     options.notify.iter_mut().for_each(|notify| notify.on.retain(|it| *it != Occasion::Failed));

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use collab_api::{Answer, NewSession, NewTurn, Page, Reply, Stopped, Waiting};
+use collab_api::{Listing, NewSession, NewTurn, Reply, ReviewAnswer, Stopped, Waiting};
 use collab_core::{Code, Error};
-use collab_plan::Options;
+use collab_plan::TurnOptions;
 use harness_session::{Entry, Event, Status, Turn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -106,7 +106,7 @@ struct TurnBody {
     /// What the agent should do.
     prompt: String,
     #[serde(flatten)]
-    #[schemars(with = "Options")]
+    #[schemars(with = "TurnOptions")]
     options: Map<String, Value>,
 }
 
@@ -133,7 +133,7 @@ struct SteerBody {
 
 impl TurnBody {
     fn with_key(self, call: &Call) -> Result<NewTurn, Refusal> {
-        let options = Options::deserialize(self.options)
+        let options = TurnOptions::deserialize(self.options)
             .map_err(|error| Error::caused(Code::InvalidArgument, "cannot use an option", error))?;
         Ok(NewTurn { prompt: self.prompt, key: call.header(KEY.0)?.map(str::to_owned), options })
     }
@@ -150,15 +150,15 @@ async fn about(call: Call, _: Nothing) -> Result<About, Refusal> {
     })
 }
 
-async fn inbox(call: Call, paging: Paging) -> Result<Page<Line<Waiting>>, Refusal> {
+async fn inbox(call: Call, paging: Paging) -> Result<Listing<Line<Waiting>>, Refusal> {
     let (limit, inbox) = (paging.limit()?, call.api.inbox().await?);
     let (from, length) = (paging.next.unwrap_or(0), inbox.waiting.len() as u64);
     let items = inbox.waiting.into_iter().skip(from as usize).take(limit);
     let next = Some(from + limit as u64).filter(|next| *next < length);
-    Ok(Page::new(items.map(|it| Line::new("waiting", it)).collect(), next, inbox.problems))
+    Ok(Listing::new(items.map(|it| Line::new("waiting", it)).collect(), next, inbox.problems))
 }
 
-async fn list(call: Call, paging: Paging) -> Result<Page<Line<Status>>, Refusal> {
+async fn list(call: Call, paging: Paging) -> Result<Listing<Line<Status>>, Refusal> {
     Ok(call.api.sessions(paging.next, paging.limit()?).await?.map(|it| Line::new("status", it)))
 }
 
@@ -166,17 +166,17 @@ async fn status(call: Call, _: Nothing) -> Result<Line<Status>, Refusal> {
     Ok(Line::new("status", call.api.catalog().status(call.session().await?).await?))
 }
 
-async fn log(call: Call, paging: Paging) -> Result<Page<Entry>, Refusal> {
+async fn log(call: Call, paging: Paging) -> Result<Listing<Entry>, Refusal> {
     let (limit, mut items, mut bytes) = (paging.limit()?, Vec::<Entry>::new(), 0);
     let mut events = call.api.catalog().events(call.session().await?, paging.next.unwrap_or(0));
     while let Some(entry) = events.next().await? {
         if items.len() == limit || bytes > LOG_BYTES {
-            return Ok(Page::new(items, Some(entry.seq - 1), Vec::new()));
+            return Ok(Listing::new(items, Some(entry.seq - 1), Vec::new()));
         }
         bytes += entry.event.text_len();
         items.push(entry);
     }
-    Ok(Page::new(items, None, Vec::new()))
+    Ok(Listing::new(items, None, Vec::new()))
 }
 
 async fn events(call: Call, start: Start) -> Result<Events<Entry>, Refusal> {
@@ -198,7 +198,7 @@ async fn send(call: Call, body: TurnBody) -> Result<Entry, Refusal> {
     first(prepared.start().await?, |_| true).await
 }
 
-async fn answer(call: Call, answer: Answer) -> Result<Reply, Refusal> {
+async fn answer(call: Call, answer: ReviewAnswer) -> Result<Reply, Refusal> {
     Ok(call.api.answer(call.session().await?, call.part("review"), answer).await?)
 }
 

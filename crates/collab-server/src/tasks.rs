@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, path::PathBuf};
 
-use collab_api::{Page, PlanSource};
+use collab_api::{Listing, PlanSource};
 use collab_core::{
     Code, Error,
     task::{self, SubtaskId, Task, TaskId},
@@ -155,7 +155,7 @@ async fn status_of(call: &Call, task: &TaskId) -> Status {
     Ok(Line::new("task", call.api.plans().status(task).await?))
 }
 
-async fn list(call: Call, paging: Paging) -> Result<Page<Line<TaskStatus>>, Refusal> {
+async fn list(call: Call, paging: Paging) -> Result<Listing<Line<TaskStatus>>, Refusal> {
     Ok(call.api.tasks(paging.next, paging.limit()?).await?.map(|it| Line::new("task", it)))
 }
 
@@ -178,21 +178,21 @@ async fn events(call: Call, start: Start) -> Result<Events<Line<task::Entry>>, R
     })
 }
 
-async fn attempts(call: Call, _: Nothing) -> Result<Page<AttemptHistory>, Refusal> {
-    Ok(Page::new(call.api.plans().attempts(&call.task()?).await?, None, Vec::new()))
+async fn attempts(call: Call, _: Nothing) -> Result<Listing<AttemptHistory>, Refusal> {
+    Ok(Listing::new(call.api.plans().attempts(&call.task()?).await?, None, Vec::new()))
 }
 
-async fn diff_all(call: Call, _: Nothing) -> Result<Page<Line<Diff>>, Refusal> {
+async fn diff_all(call: Call, _: Nothing) -> Result<Listing<Line<Diff>>, Refusal> {
     diffs(&call, None).await
 }
 
-async fn diff(call: Call, _: Nothing) -> Result<Page<Line<Diff>>, Refusal> {
+async fn diff(call: Call, _: Nothing) -> Result<Listing<Line<Diff>>, Refusal> {
     diffs(&call, Some(&call.subtask()?)).await
 }
 
-async fn diffs(call: &Call, only: Option<&SubtaskId>) -> Result<Page<Line<Diff>>, Refusal> {
+async fn diffs(call: &Call, only: Option<&SubtaskId>) -> Result<Listing<Line<Diff>>, Refusal> {
     let task = call.task()?;
-    let page = Page::new(call.api.plans().diff(&task, only).await?, None, Vec::new());
+    let page = Listing::new(call.api.plans().diff(&task, only).await?, None, Vec::new());
     Ok(page.map(|diff| {
         let patch = String::from_utf8_lossy(&diff.patch).into_owned();
         Line::new("diff", Diff { task: task.clone(), subtask: diff.subtask, patch })

@@ -39,7 +39,7 @@ pub use fake::{Call, FakeHost, Fault, Method, WeakStop};
 pub use fuzz::fuzz;
 pub use install::{HostVersions, install_acp_agent, install_hosts};
 pub use mcp::McpServer;
-pub use model::{Api, Request, ScriptedModel};
+pub use model::{ModelApi, Request, ScriptedModel};
 pub use postgres::{ClusterOptions, PostgresCluster};
 pub use proxy::Proxy;
 pub use puppet::{Puppet, PuppetRun};

@@ -7,7 +7,7 @@ use tokio::{fs::File, io::AsyncWriteExt};
 
 use crate::{
     cli::{Context, Exit, line::Line},
-    plan::Options,
+    plan::TurnOptions,
     plan::shell_word,
 };
 
@@ -17,8 +17,9 @@ const CHECKS: [(&str, &str); 2] = [("Cargo.toml", "cargo test"), ("go.mod", "go 
 
 pub(super) async fn write(context: &mut Context, file: &Path) -> Result<Exit, Error> {
     let hosts = context.hosts.clone();
-    let is_installed =
-        |name: &&str| hosts.host(name, &Options::default()).is_ok_and(|it| it.profile().is_ok());
+    let is_installed = |name: &&str| {
+        hosts.host(name, &TurnOptions::default()).is_ok_and(|it| it.profile().is_ok())
+    };
     let host = hosts.names().find(is_installed).or(hosts.names().next()).unwrap_or_default();
     // Task ids are shared by all projects of a store, so the time keeps this one apart.
     let id = format!("plan-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));

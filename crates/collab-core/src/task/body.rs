@@ -221,6 +221,7 @@ impl Answer {
 /// What an answer comes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "TaskDecision")]
 #[non_exhaustive]
 pub enum Decision {
     /// The question is answered, or the block approved.
@@ -233,6 +234,7 @@ pub enum Decision {
 
 /// What was seen of an attempt.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "AttemptStatus")]
 #[non_exhaustive]
 pub struct Status {
     /// The state of its turn.

@@ -72,7 +72,7 @@ impl Envelope {
         let (subtask, attempt) = about.map(|id| (id.subtask.clone(), id.number)).unzip();
         let content =
             Content { task, from, to: None, epoch, subtask, attempt, reply_to: None, body };
-        Self { id: MessageId::random(), time: Timestamp::now(), digest: content.digest(), content }
+        Self { id: MessageId::next(), time: Timestamp::now(), digest: content.digest(), content }
     }
 
     /// Sets the id. One that is [derived](MessageId::derived) makes it safe to send again.

@@ -20,7 +20,8 @@ pub struct Record {
     task: TaskId,
     epoch: u64,
     coordinator: Option<Party>,
-    subtasks: BTreeMap<SubtaskId, Subtask>,
+    /// Boxed, since the nodes of a map are half empty.
+    subtasks: BTreeMap<SubtaskId, Box<Subtask>>,
 }
 
 /// What became of an envelope that was recorded.
@@ -79,7 +80,7 @@ impl Record {
                 self.coordinator = Some(envelope.sender().clone());
             }
             Step::Update(subtask) => {
-                self.subtasks.insert(subtask.attempt.id.subtask.clone(), *subtask);
+                self.subtasks.insert(subtask.attempt.id.subtask.clone(), subtask);
             }
             Step::Note | Step::Keep | Step::Refuse(_) => {}
         }
@@ -95,7 +96,7 @@ impl Record {
     }
 
     pub(super) fn borrow_subtask(&mut self, from: &Self, id: &SubtaskId) {
-        if let Some(subtask) = from.subtask(id)
+        if let Some(subtask) = from.subtasks.get(id)
             && !self.subtasks.contains_key(id)
         {
             self.subtasks.insert(id.clone(), subtask.clone());
@@ -119,12 +120,12 @@ impl Record {
 
     /// A subtask, unless it has had no attempt.
     pub fn subtask(&self, id: &SubtaskId) -> Option<&Subtask> {
-        self.subtasks.get(id)
+        self.subtasks.get(id).map(Box::as_ref)
     }
 
     /// The subtasks that have had an attempt, in the order of their ids.
     pub fn subtasks(&self) -> impl ExactSizeIterator<Item = &Subtask> {
-        self.subtasks.values()
+        self.subtasks.values().map(Box::as_ref)
     }
 
     /// The attempt that the subtask's next `ASSIGN` must name.

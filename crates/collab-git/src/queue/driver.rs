@@ -11,7 +11,7 @@ use super::{
     Change, Queue,
     machine::{Input, Key, Step, Turn, Waiter},
 };
-use crate::{Repository, Result, Settings, target::Target, worktree::Pool};
+use crate::{LandSettings, Repository, Result, target::Target, worktree::Pool};
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long a free queue is left to a process with older work, which may be paused.
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(crate) struct Lander {
     pub repository: Repository,
-    pub settings: Settings,
+    pub settings: LandSettings,
     pub target: Target,
     pub pool: Arc<Pool>,
     pub queue: Queue,

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use collab_core::{Code, Error};
 
 use super::{
-    Change, Lander, Outcome, Shape,
+    Change, LandOutcome, Lander, Shape,
     machine::{Failure, Input, Key},
     passes,
 };
@@ -14,7 +14,7 @@ use crate::{Result, call::Call, files, repository::Point};
 const SIGNING_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a change gives to land, or why it gives nothing.
-type OrOutcome<T> = std::result::Result<T, Outcome>;
+type OrOutcome<T> = std::result::Result<T, LandOutcome>;
 
 impl Lander {
     pub(super) async fn merge(&self, changes: &[(Key, Change)], whole: bool) -> Input {
@@ -46,7 +46,8 @@ impl Lander {
         changes: &[(Key, Change)],
         look_for_markers: bool,
     ) -> Result<Vec<OrOutcome<Point>>> {
-        let stuck = |error| Err(Outcome::Stuck { reason: format!("It cannot be merged: {error}") });
+        let stuck =
+            |error| Err(LandOutcome::Stuck { reason: format!("It cannot be merged: {error}") });
         let (mut tip, mut merges) = (base.clone(), Vec::new());
         for (_, change) in changes {
             let tree = self.merged_tree(git, &tip, change, look_for_markers).await;
@@ -74,7 +75,7 @@ impl Lander {
             Shape::Merge => None,
             Shape::Squash { base, unresolved } if unresolved.is_empty() => Some(base.as_str()),
             Shape::Squash { unresolved, .. } => {
-                return Ok(Err(Outcome::Conflict { paths: unresolved.clone() }));
+                return Ok(Err(LandOutcome::Conflict { paths: unresolved.clone() }));
             }
         };
         let merged = match repository.merge(git, tip, &change.commit, base).await {
@@ -86,25 +87,25 @@ impl Lander {
             merged => merged?,
         };
         if let Some(paths) = merged.conflicts {
-            return Ok(Err(Outcome::Conflict { paths }));
+            return Ok(Err(LandOutcome::Conflict { paths }));
         }
         if merged.tree == tip.tree
             && (base.is_some() || repository.contains(&tip.commit, &change.commit).await?)
         {
-            return Ok(Err(Outcome::Unchanged));
+            return Ok(Err(LandOutcome::Unchanged));
         }
         let protected = self.settings.protected_pathspecs();
         if !protected.is_empty() {
             let paths = repository.changed_among(&tip.tree, &merged.tree, &protected).await?;
             if !paths.is_empty() {
-                return Ok(Err(Outcome::Protected { paths: files::names(paths) }));
+                return Ok(Err(LandOutcome::Protected { paths: files::names(paths) }));
             }
         }
         if !look_for_markers {
             return Ok(Ok(merged.tree));
         }
         let paths = repository.marked(&tip.tree, &merged.tree).await?;
-        Ok(if paths.is_empty() { Ok(merged.tree) } else { Err(Outcome::Conflict { paths }) })
+        Ok(if paths.is_empty() { Ok(merged.tree) } else { Err(LandOutcome::Conflict { paths }) })
     }
 
     async fn is_unrelated(&self, tip: &Point, change: &Change) -> Result<bool> {

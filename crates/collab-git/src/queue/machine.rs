@@ -10,7 +10,7 @@ use collab_core::Digest;
 use proc_group::ProcessId;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Outcome};
+use super::{Change, LandOutcome};
 use crate::{journal::Model, repository::Point};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -120,7 +120,7 @@ pub(crate) enum Input {
         turn: Turn,
         whole: bool,
         base: Point,
-        merges: Vec<(Key, Result<Point, Outcome>)>,
+        merges: Vec<(Key, Result<Point, LandOutcome>)>,
     },
     CannotMerge {
         keys: Vec<Key>,
@@ -162,7 +162,7 @@ pub(crate) enum Event {
     },
     Closed {
         key: Key,
-        outcome: Outcome,
+        outcome: LandOutcome,
     },
     Began(Round),
     Failed {
@@ -272,7 +272,8 @@ impl State {
             }
             (Input::CannotMerge { keys, reason }, _) if settled => {
                 let open = keys.iter().filter(|key| self.entry(key).is_some());
-                let stuck = open.map(|key| close(key, Outcome::Stuck { reason: reason.clone() }));
+                let stuck =
+                    open.map(|key| close(key, LandOutcome::Stuck { reason: reason.clone() }));
                 [Event::Cut { links: 0 }].into_iter().chain(stuck).collect()
             }
             (Input::Checked { commit, failure }, Some(round)) if settled => {
@@ -293,7 +294,7 @@ impl State {
         let place = self.round.as_ref().and_then(|round| {
             Some((round.links.iter().position(|link| link.key == *key)?, round.moving))
         });
-        let cancelled = close(key, Outcome::Cancelled);
+        let cancelled = close(key, LandOutcome::Cancelled);
         match place {
             None => vec![cancelled],
             Some((links, None)) => vec![Event::Cut { links }, cancelled],
@@ -310,7 +311,7 @@ impl State {
         turn: &Turn,
         whole: bool,
         base: &Point,
-        merges: &[(Key, Result<Point, Outcome>)],
+        merges: &[(Key, Result<Point, LandOutcome>)],
     ) -> Vec<Event> {
         let (mut links, mut closed) = (Vec::new(), Vec::new());
         // All that follows a change that was cancelled meanwhile may be built on it.
@@ -337,12 +338,12 @@ impl State {
 
     fn moved(&self, links: &[Link], moved: &Moved) -> Vec<Event> {
         let outcome = |link: &Link| match moved {
-            Moved::Landed => Some(Outcome::Landed { commit: link.point.commit.clone() }),
-            _ if self.entry(&link.key)?.withdrawn => Some(Outcome::Cancelled),
+            Moved::Landed => Some(LandOutcome::Landed { commit: link.point.commit.clone() }),
+            _ if self.entry(&link.key)?.withdrawn => Some(LandOutcome::Cancelled),
             Moved::Blocked { culprit, reason }
                 if culprit.as_ref().is_none_or(|commit| *commit == link.point.commit) =>
             {
-                Some(Outcome::Stuck { reason: reason.clone() })
+                Some(LandOutcome::Stuck { reason: reason.clone() })
             }
             _ => None,
         };
@@ -382,13 +383,13 @@ impl Round {
             _ => (&self.links[..], &self.base),
         };
         let outcome = match self.failure(judged).cloned() {
-            Some(Failure::Red(output)) if self.base_passed => Outcome::Failed { output },
-            Some(Failure::Red(output)) => Outcome::Stuck {
+            Some(Failure::Red(output)) if self.base_passed => LandOutcome::Failed { output },
+            Some(Failure::Red(output)) => LandOutcome::Stuck {
                 reason: format!(
                     "The target fails by itself, and no ready change fixes it. {output}"
                 ),
             },
-            Some(Failure::Unchecked(reason)) => Outcome::Stuck { reason },
+            Some(Failure::Unchecked(reason)) => LandOutcome::Stuck { reason },
             None => return Vec::new(),
         };
         let closed = blamed.iter().map(|link| close(&link.key, outcome.clone()));
@@ -439,6 +440,6 @@ impl Model for State {
     }
 }
 
-fn close(key: &Key, outcome: Outcome) -> Event {
+fn close(key: &Key, outcome: LandOutcome) -> Event {
     Event::Closed { key: key.clone(), outcome }
 }

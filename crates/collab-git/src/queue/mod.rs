@@ -78,7 +78,7 @@ impl Change {
 /// What finally became of a change. To try it again, submit it under a new id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
-pub enum Outcome {
+pub enum LandOutcome {
     /// The target holds it.
     Landed {
         /// The commit that was made for it.
@@ -110,7 +110,7 @@ pub enum Outcome {
     Cancelled,
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for LandOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Landed { commit } => write!(f, "It landed as {commit:.12}."),
@@ -168,7 +168,7 @@ impl Queue {
         }
     }
 
-    pub(crate) async fn outcome(&self, key: &Key) -> Result<Option<Outcome>> {
+    pub(crate) async fn outcome(&self, key: &Key) -> Result<Option<LandOutcome>> {
         let stored = self.0.store.key(&self.outcome_key(key)).await?;
         let damaged = |error| Error::caused(Code::StoreDamaged, "an outcome is unreadable", error);
         stored.map(|json| serde_json::from_str(&json).map_err(damaged)).transpose()
@@ -179,7 +179,7 @@ impl Queue {
     }
 
     /// Waits until the change is open no more, and gives its outcome.
-    pub(crate) async fn closed(&self, key: &Key) -> Result<Outcome> {
+    pub(crate) async fn closed(&self, key: &Key) -> Result<LandOutcome> {
         self.until(|state| state.entry(key).is_none()).await?;
         let unknown =
             || Error::new(Code::InvalidArgument, format!("{:?} was never submitted", key.id));

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use proc_group::ProcessId;
 
 use super::{
-    Change, Outcome, Shape,
+    Change, LandOutcome, Shape,
     machine::{Event, Failure, Input, Key, Moved, State, Step, Turn, Waiter},
 };
 use crate::{journal::Model, repository::Point};
@@ -50,7 +50,7 @@ struct World {
     checks: usize,
     state: State,
     log: Vec<Event>,
-    outcomes: HashMap<Key, Outcome>,
+    outcomes: HashMap<Key, LandOutcome>,
     submitted: BTreeMap<usize, Key>,
     batch: usize,
 }
@@ -142,16 +142,22 @@ impl World {
     }
 
     /// Nothing is blamed on a change but what it did to a commit that has been the tip.
-    fn justify(&self, change: usize, outcome: &Outcome) {
+    fn justify(&self, change: usize, outcome: &LandOutcome) {
         let mut tips = self.history().map(|commit| &self.commits[commit].tree);
         let with = |tree: &Tree| tree.iter().copied().chain([change]).collect();
         let is_justified = match outcome {
-            Outcome::Failed { .. } => tips.any(|it| self.is_green(it) && !self.is_green(&with(it))),
-            Outcome::Conflict { .. } => tips.any(|tree| self.count(tree, self.kinds[change]) > 0),
-            Outcome::Stuck { reason } if reason == "in the way" => {
+            LandOutcome::Failed { .. } => {
+                tips.any(|it| self.is_green(it) && !self.is_green(&with(it)))
+            }
+            LandOutcome::Conflict { .. } => {
+                tips.any(|tree| self.count(tree, self.kinds[change]) > 0)
+            }
+            LandOutcome::Stuck { reason } if reason == "in the way" => {
                 self.kinds[change] == Kind::InTheWay
             }
-            Outcome::Stuck { reason } => reason == "no signer" || tips.any(|it| !self.is_green(it)),
+            LandOutcome::Stuck { reason } => {
+                reason == "no signer" || tips.any(|it| !self.is_green(it))
+            }
             _ => true,
         };
         assert!(is_justified, "{change}, {:?}, got {outcome:?}", self.kinds[change]);
@@ -167,7 +173,7 @@ impl World {
                     let number = change.commit.parse().unwrap();
                     let (kind, tree) = (self.kinds[number], &self.commits[last].tree);
                     if matches!(kind, Kind::Conflicts(_)) && self.count(tree, kind) > 0 {
-                        merges.push((key, Err(Outcome::Conflict { paths: Vec::new() })));
+                        merges.push((key, Err(LandOutcome::Conflict { paths: Vec::new() })));
                     } else {
                         // Unlike git, this would land a change twice without a murmur.
                         last = self.commit(last, number);
@@ -246,7 +252,7 @@ impl World {
         for (number, key) in &self.submitted {
             let holding = self.history().filter(|it| self.commits[*it].change == Some(*number));
             let expected = match &self.outcomes[key] {
-                Outcome::Landed { commit } => vec![commit.parse().unwrap()],
+                LandOutcome::Landed { commit } => vec![commit.parse().unwrap()],
                 _ => Vec::<usize>::new(),
             };
             assert_eq!(holding.collect::<Vec<_>>(), expected, "{key:?}: {:?}", self.outcomes[key]);
@@ -255,7 +261,7 @@ impl World {
     }
 
     fn landed(&self) -> usize {
-        self.outcomes.values().filter(|it| matches!(it, Outcome::Landed { .. })).count()
+        self.outcomes.values().filter(|it| matches!(it, LandOutcome::Landed { .. })).count()
     }
 }
 

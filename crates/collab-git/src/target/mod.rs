@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use collab_core::{Code, Digest, Error};
 
 pub(crate) use self::remote::{FETCH, PUSH};
-use crate::{Repository, Result, Settings, files, guard::Guard, queue::Moved};
+use crate::{LandSettings, Repository, Result, files, guard::Guard, queue::Moved};
 
 #[derive(Debug)]
 pub(crate) struct Target {
@@ -31,7 +31,7 @@ impl Target {
     /// Finds the branch. The default one is made if it is missing.
     pub(crate) async fn open(
         repository: &Repository,
-        settings: &Settings,
+        settings: &LandSettings,
         owner: &str,
     ) -> Result<Self> {
         let branch = settings.branch(owner);

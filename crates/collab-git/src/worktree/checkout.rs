@@ -11,7 +11,7 @@ use collab_core::{Code, Error};
 
 use super::submodules::Submodule;
 use crate::{
-    Repository, Result, Settings,
+    LandSettings, Repository, Result,
     call::{Call, fields},
     files,
     guard::Guard,
@@ -263,7 +263,7 @@ impl Checkout {
         Ok(copied)
     }
 
-    pub(crate) async fn set_up(&mut self, settings: &Settings) -> Result {
+    pub(crate) async fn set_up(&mut self, settings: &LandSettings) -> Result {
         let Some(setup) = &settings.setup else { return Ok(()) };
         self.status = None;
         let ran = self.run("The setup", setup, settings.limit()).await?;

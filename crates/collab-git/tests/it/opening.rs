@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use collab_core::Code;
-use collab_git::{Landing, Message, Repository, Settings};
+use collab_git::{LandSettings, Landing, Message, Repository};
 
 use crate::scratch::{Scratch, assert_landed};
 
@@ -135,10 +135,10 @@ async fn the_variables_of_a_hook_and_of_the_store_reach_nothing() {
 #[test]
 fn settings_read_from_a_table_and_name_their_mistakes() {
     let read = |text: &str| {
-        let settings: Settings = toml::from_str(text).map_err(|error| error.to_string())?;
+        let settings: LandSettings = toml::from_str(text).map_err(|error| error.to_string())?;
         settings.validate().map(|()| settings).map_err(|error| error.to_string())
     };
-    assert_eq!(read("check = 'make'"), Ok(Settings::new("make")));
+    assert_eq!(read("check = 'make'"), Ok(LandSettings::new("make")));
     let settings = read("check = 'make'\ncheck-timeout = '2M'\nprotect = 'ci'").unwrap();
     assert_eq!(
         (settings.check_timeout, &settings.protect[..]),

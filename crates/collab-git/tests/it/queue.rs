@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use collab_core::Code;
-use collab_git::{Change, Message, Outcome};
+use collab_git::{Change, LandOutcome, Message};
 use collab_testkit::eventually;
 
 use crate::scratch::{Scratch, assert_landed, assert_stuck, resubmit, squash};
@@ -11,8 +11,8 @@ use crate::scratch::{Scratch, assert_landed, assert_stuck, resubmit, squash};
 /// Says that it has begun, and waits to be let go.
 const HELD: &str = "touch ~/begun; until test -e ~/go; do sleep 0.02; done";
 
-fn conflict(path: &str) -> Outcome {
-    Outcome::Conflict { paths: vec![path.into()] }
+fn conflict(path: &str) -> LandOutcome {
+    LandOutcome::Conflict { paths: vec![path.into()] }
 }
 
 #[tokio::test]
@@ -32,9 +32,12 @@ async fn a_night_with_a_bad_change_a_conflict_and_a_clash_keeps_the_target_green
     }
     assert_landed(landing.outcome("good").await.unwrap());
     assert_eq!(landing.outcome("second").await.unwrap(), conflict("a"));
-    assert!(matches!(landing.outcome("right").await.unwrap(), Outcome::Failed { .. }));
+    assert!(matches!(landing.outcome("right").await.unwrap(), LandOutcome::Failed { .. }));
     let failed = landing.outcome("bad").await.unwrap();
-    assert!(matches!(&failed, Outcome::Failed { output } if output.ends_with("c:bad")), "{failed}");
+    assert!(
+        matches!(&failed, LandOutcome::Failed { output } if output.ends_with("c:bad")),
+        "{failed}"
+    );
 
     let (worktree, work) = &works[3];
     assert_eq!(worktree.update(work).await.unwrap(), ["a"]);
@@ -68,7 +71,7 @@ async fn an_id_lands_once_and_the_same_work_again_changes_nothing() {
     let landing = scratch.open().await;
     let (_, work) = scratch.submit(&landing, "fix", "echo 1 >>a").await;
     let first = resubmit(&landing, "fix", &work).await;
-    assert_eq!(resubmit(&landing, "twin", &work).await, Outcome::Unchanged);
+    assert_eq!(resubmit(&landing, "twin", &work).await, LandOutcome::Unchanged);
     scratch.sh("git revert --no-edit HEAD");
     assert_eq!(resubmit(&scratch.open().await, "fix", &work).await, first);
     assert_eq!(landing.cancel("fix").await.unwrap(), first);
@@ -144,9 +147,9 @@ async fn a_cancel_ends_the_check_and_the_rest_lands() {
     };
     let (landed, cancelled) = tokio::join!(landing.outcome("d"), cancel);
     assert_landed(landed.unwrap());
-    assert_eq!((cancelled, scratch.log().as_str()), (Outcome::Cancelled, "Begin d"));
-    assert_eq!(landing.cancel("early").await.unwrap(), Outcome::Cancelled);
-    assert_eq!(resubmit(&landing, "early", &work).await, Outcome::Cancelled);
+    assert_eq!((cancelled, scratch.log().as_str()), (LandOutcome::Cancelled, "Begin d"));
+    assert_eq!(landing.cancel("early").await.unwrap(), LandOutcome::Cancelled);
+    assert_eq!(resubmit(&landing, "early", &work).await, LandOutcome::Cancelled);
 }
 
 #[tokio::test]
@@ -230,7 +233,7 @@ async fn a_cache_that_goes_by_the_second_cannot_pass_a_bad_change() {
     let landing = scratch.open().await;
     scratch.submit(&landing, "good", "touch c").await;
     scratch.submit(&landing, "bad", "echo bad >a").await;
-    assert!(matches!(landing.outcome("bad").await.unwrap(), Outcome::Failed { .. }));
+    assert!(matches!(landing.outcome("bad").await.unwrap(), LandOutcome::Failed { .. }));
 }
 
 #[tokio::test]
@@ -244,14 +247,14 @@ async fn protected_paths_never_land_even_through_a_rename() {
     assert_eq!(work.protected, ["CI/x/y", "deploy/z", "src/a.lock", "top"]);
     assert_eq!(
         landing.outcome("many").await.unwrap(),
-        Outcome::Protected { paths: work.protected }
+        LandOutcome::Protected { paths: work.protected }
     );
 
     let (_, work) = scratch.work(&landing, "edit", "echo more >>a").await;
     scratch.sh("mkdir ci; git mv a ci; git commit -qm Move");
     assert_eq!(
         resubmit(&landing, "edit", &work).await,
-        Outcome::Protected { paths: vec!["ci/a".into()] }
+        LandOutcome::Protected { paths: vec!["ci/a".into()] }
     );
 }
 
@@ -270,7 +273,7 @@ async fn a_branch_lands_with_its_history_and_an_unrelated_one_is_stuck_alone() {
         .await
         .unwrap();
     assert_stuck(landing.outcome("other").await.unwrap(), "no history");
-    assert_eq!(landing.outcome("twice").await.unwrap(), Outcome::Unchanged);
+    assert_eq!(landing.outcome("twice").await.unwrap(), LandOutcome::Unchanged);
     assert_eq!(scratch.sh("git log -1 --format=%s main^2"), "Topic");
     for name in ["nothing", "--all", "^main", "", "main\nmain", "main:a"] {
         let unknown = Change::merges(&repository, &[(name, Message::new("", ""))]).await;

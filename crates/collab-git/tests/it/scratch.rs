@@ -12,7 +12,7 @@ use collab_core::{
     Error,
     store::{Memory, Store},
 };
-use collab_git::{Change, Landing, Message, Outcome, Repository, Settings, Work, Worktree};
+use collab_git::{Change, LandOutcome, LandSettings, Landing, Message, Repository, Work, Worktree};
 use tempfile::TempDir;
 
 const CONFIG: &str =
@@ -26,7 +26,7 @@ pub(crate) struct Scratch {
     pub home: PathBuf,
     pub root: PathBuf,
     pub store: Arc<dyn Store>,
-    pub settings: Settings,
+    pub settings: LandSettings,
 }
 
 impl Scratch {
@@ -42,7 +42,7 @@ impl Scratch {
         fs::create_dir_all(&root).unwrap();
         fs::create_dir(home.join("bin")).unwrap();
         fs::write(home.join(".gitconfig"), CONFIG).unwrap();
-        let mut settings = Settings::new(CHECK);
+        let mut settings = LandSettings::new(CHECK);
         settings.into = Some("main".into());
         let scratch =
             Self { _folder: folder, home, root, store: Arc::new(Memory::new()), settings };
@@ -132,7 +132,7 @@ impl Scratch {
     }
 
     /// One change, from its worktree to its outcome.
-    pub(crate) async fn land(&self, name: &str, script: &str) -> Outcome {
+    pub(crate) async fn land(&self, name: &str, script: &str) -> LandOutcome {
         let landing = self.open().await;
         let (worktree, _) = self.submit(&landing, name, script).await;
         let outcome = landing.outcome(name).await.unwrap();
@@ -159,17 +159,20 @@ pub(crate) fn squash(work: &Work, subject: &str) -> Change {
     Change::squash(work, &Message::new(subject, ""))
 }
 
-pub(crate) async fn resubmit(landing: &Landing, id: &str, work: &Work) -> Outcome {
+pub(crate) async fn resubmit(landing: &Landing, id: &str, work: &Work) -> LandOutcome {
     landing.submit(id, squash(work, id)).await.unwrap();
     landing.outcome(id).await.unwrap()
 }
 
 #[track_caller]
-pub(crate) fn assert_landed(outcome: Outcome) {
-    assert!(matches!(outcome, Outcome::Landed { .. }), "{outcome:?}");
+pub(crate) fn assert_landed(outcome: LandOutcome) {
+    assert!(matches!(outcome, LandOutcome::Landed { .. }), "{outcome:?}");
 }
 
 #[track_caller]
-pub(crate) fn assert_stuck(outcome: Outcome, words: &str) {
-    assert!(matches!(&outcome, Outcome::Stuck { reason } if reason.contains(words)), "{outcome:?}");
+pub(crate) fn assert_stuck(outcome: LandOutcome, words: &str) {
+    assert!(
+        matches!(&outcome, LandOutcome::Stuck { reason } if reason.contains(words)),
+        "{outcome:?}"
+    );
 }

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use collab_core::Error;
-use collab_git::{Repository, Snapshot};
+use collab_git::{PathSnapshot, Repository};
 
 use super::{Reporter, Subject, worktree::shortened};
 use crate::{
@@ -74,7 +74,7 @@ pub(crate) async fn leftover_edits(state: &State, place: Place) -> Option<Reason
 }
 
 impl Subject {
-    async fn snapshot(&self, repository: &Repository) -> Option<Snapshot> {
+    async fn snapshot(&self, repository: &Repository) -> Option<PathSnapshot> {
         let snapshot = repository.snapshot(self.step.job.terms.explicit_writes()).await;
         let snapshot = snapshot
             .inspect_err(|error| tracing::warn!(%error, "its edits cannot be put back"))
@@ -118,7 +118,7 @@ impl Subject {
     async fn put_back(
         &self,
         repository: &Repository,
-        before: &Snapshot,
+        before: &PathSnapshot,
         reporter: &Reporter,
     ) -> Result<News, Error> {
         let work = match self.files.work.clone().filter(|_| self.attempt.is_saved) {

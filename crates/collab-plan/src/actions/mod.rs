@@ -132,35 +132,38 @@ impl Subject {
 
     /// An error that is returned may pass, or ends the driver. Any other makes the attempt unknown.
     pub(crate) async fn perform(&self, action: Action, reporter: &Reporter) -> Result<(), Error> {
+        // The large ones are boxed, or each of a thousand followers would take the room of the largest.
         let performed = match (action, &self.host) {
-            (Action::Prepare, _) => return self.prepare(reporter).await,
-            (Action::Land, _) => return self.land(reporter).await,
+            (Action::Prepare, _) => return Box::pin(self.prepare(reporter)).await,
+            (Action::Land, _) => return Box::pin(self.land(reporter)).await,
             (Action::Unland, _) => {
                 return reporter
-                    .tell(News::Landed(self.unland().await?, self.attempt.landings))
+                    .tell(News::Landed(Box::pin(self.unland()).await?, self.attempt.landings))
                     .await
                     .map(drop);
             }
-            (Action::Tidy, _) => return self.tidy(reporter).await,
+            (Action::Tidy, _) => return Box::pin(self.tidy(reporter)).await,
             (Action::Release, _) => {
-                self.release(false).await?;
+                Box::pin(self.release(false)).await?;
                 return reporter.tell(News::Released).await.map(drop);
             }
-            (Action::Vacate, _) => return self.release(true).await,
+            (Action::Vacate, _) => return Box::pin(self.release(true)).await,
             (Action::WatchNode(node), _) => {
                 roster::await_absence(&self.plans, &node).await?;
                 return reporter.tell(News::NodeGone(node)).await.map(drop);
             }
             (Action::Accept, _) => self.accept(reporter).await,
-            (Action::Launch, Some(host)) => background::launch(self, &**host, reporter).await,
+            (Action::Launch, Some(host)) => {
+                Box::pin(background::launch(self, &**host, reporter)).await
+            }
             (Action::Follow, Some(_)) => background::follow(self, reporter).await,
             (Action::Launch | Action::Follow, None) => session::follow(self, reporter).await,
             (Action::Watch, _) => session::watch(self, reporter).await,
             (Action::AwaitRecovery, _) => return session::await_recovery(self).await,
-            (Action::Check, _) => check::run(self, reporter).await,
-            (Action::Stop, _) => self.stop_and_save(reporter).await,
+            (Action::Check, _) => Box::pin(check::run(self, reporter)).await,
+            (Action::Stop, _) => Box::pin(self.stop_and_save(reporter)).await,
             // A stop that cannot be proven is what the person's word was given for.
-            (Action::Abandon, _) => return self.stop().await.map(drop).or(Ok(())),
+            (Action::Abandon, _) => return Box::pin(self.stop()).await.map(drop).or(Ok(())),
             (Action::TimeOut, _) => return reporter.tell(News::TimedOut).await.map(drop),
             // They need no attempt, so the driver sees to them.
             (Action::MarkStuck(_) | Action::Conclude, _) => Ok(()),

@@ -56,7 +56,11 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
             {
                 report.verdict.outcome = Outcome::Deferred;
             }
-            reporter.tell(News::TurnEnded(report)).await.map(drop)
+            let news = match subject.runner().proof(&subject.target()?).await {
+                Ok(proof) if proof.stopped() => News::WoundDown(report, proof),
+                _ => News::TurnEnded(report),
+            };
+            reporter.tell(news).await.map(drop)
         }
         None => {
             reporter.doubt(DoubtKind::Lost, "its host ended, and recorded no end of the turn").await

@@ -1,7 +1,7 @@
 //! An attempt's worktree, and the landing of its work.
 
 use collab_core::{Code, Error};
-use collab_git::{Change, Landing, Message, Outcome, Work};
+use collab_git::{Change, LandOutcome, Landing, Message, Work};
 
 use super::{Reporter, Subject};
 use crate::{
@@ -134,7 +134,7 @@ impl Subject {
     }
 
     /// Makes sure that its work never lands, unless it has.
-    pub(crate) async fn unland(&self) -> Result<Outcome, Error> {
+    pub(crate) async fn unland(&self) -> Result<LandOutcome, Error> {
         self.landing().await?.cancel(&self.change_id()).await
     }
 

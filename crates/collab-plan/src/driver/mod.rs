@@ -171,18 +171,20 @@ impl Driver {
         let subtask = &self.journal.state.subtasks[place];
         tracing::debug!(subtask = %subtask.step.id, ?action, "an action begins");
         let reporter = Reporter { place, number: subtask.number(), driver: self.inbox.0.clone() };
-        let subject = Subject::of(&self.plans, &self.journal, place);
+        let subject = Subject::of(&self.plans, &self.journal, place).map(Box::new);
         let performed = async move {
-            match (action, subject) {
+            let result = match (action, subject) {
                 (Action::MarkStuck(reason), _) => {
                     reporter.tell(News::Stuck(reason)).await.map(drop)
                 }
                 (Action::Conclude, _) => reporter.tell(News::Conclude).await.map(drop),
                 (Action::Abandon, Err(_)) => Ok(()),
-                (action, subject) => subject?.perform(action, &reporter).await,
-            }
+                (_, Err(error)) => Err(error),
+                (action, Ok(subject)) => subject.perform(action, &reporter).await,
+            };
+            (place, result)
         };
-        self.running.insert(place, self.actions.spawn(async move { (place, performed.await) }));
+        self.running.insert(place, self.actions.spawn(performed));
     }
 
     fn finished(&mut self, joined: Joined) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use super::{
     tables::{self, Tables},
 };
 use crate::{
-    Hosts, Options,
+    Hosts, TurnOptions,
     definition::{changed_keys, default_keys},
     read_text,
 };
@@ -30,7 +30,7 @@ const MAX_BYTES: usize = 1024 * 1024;
 pub struct Config {
     host: Option<String>,
     /// With the keys of every host that were given.
-    defaults: Options,
+    defaults: TurnOptions,
     pub(crate) tables: Tables,
     /// The hosts of its `[host.NAME]` tables.
     commands: Vec<Profile>,
@@ -77,16 +77,17 @@ impl Config {
             let host: Option<String> = table.take("host")?;
             let host = host.map(|name| hosts.find(name.trim()).map(|host| host.name().to_owned()));
             let host = host.transpose().map_err(|error| table.fault("host", error))?;
-            let mut defaults: Options = table.take_fields()?;
+            let mut defaults: TurnOptions = table.take_fields()?;
             for host in hosts.all() {
                 let own = table.take_keys(host.defaults(), |own| {
-                    let options = Options { own: host.normalise(own)?, ..Options::default() };
+                    let options =
+                        TurnOptions { own: host.normalise(own)?, ..TurnOptions::default() };
                     host.permissions(&options).map(drop).map_err(serde::de::Error::custom)
                 })?;
                 defaults.own.extend(host.normalise(own).map_err(|error| table.fault("", error))?);
             }
             let keys = || {
-                default_keys::<Options>()
+                default_keys::<TurnOptions>()
                     .into_iter()
                     .chain(hosts.all().flat_map(|it| it.defaults()))
             };
@@ -122,10 +123,10 @@ impl Config {
     /// that is part of no task gets `[budget]` as its own.
     pub async fn options(
         &self,
-        given: Options,
+        given: TurnOptions,
         hosts: &Hosts,
         host: &str,
-    ) -> Result<Options, Error> {
+    ) -> Result<TurnOptions, Error> {
         let mut options = self.fill_in(given, |_| false, hosts, host)?;
         options.budget_tokens = options.budget_tokens.or(self.tables.budget.spending.tokens);
         options.budget_cost = options.budget_cost.or(self.tables.budget.spending.cost);
@@ -134,7 +135,7 @@ impl Config {
     }
 
     /// The options that change a session: only a new file of rules is laid over those from here.
-    pub async fn changes(&self, mut given: Options) -> Result<Options, Error> {
+    pub async fn changes(&self, mut given: TurnOptions) -> Result<TurnOptions, Error> {
         if given.rules.is_some() {
             given
                 .take_tables(&Tables { rules: self.tables.rules.clone(), ..Tables::default() })
@@ -146,12 +147,12 @@ impl Config {
     /// Adds the defaults for the keys that are neither set nor `is_named` at their own default.
     pub(super) fn fill_in(
         &self,
-        given: Options,
+        given: TurnOptions,
         is_named: impl Fn(&str) -> bool,
         hosts: &Hosts,
         host: &str,
-    ) -> Result<Options, Error> {
-        if self.defaults == Options::default() {
+    ) -> Result<TurnOptions, Error> {
+        if self.defaults == TurnOptions::default() {
             return Ok(given);
         }
         let own = hosts.find(host)?.defaults();
@@ -161,7 +162,7 @@ impl Config {
         let merged = changed_keys(&self.defaults).and_then(|mut keys| {
             keys.retain(|key, _| applies(key));
             keys.extend(changed_keys(&given)?);
-            Options::deserialize(Value::Object(keys))
+            TurnOptions::deserialize(Value::Object(keys))
         });
         let mut merged = merged
             .map_err(|error| Error::caused(Code::InvalidArgument, "cannot use an option", error))?;

@@ -1,7 +1,7 @@
 //! Reading and checking `[land]`.
 
 use collab_core::task::real_path;
-use collab_git::{Repository, Settings};
+use collab_git::{LandSettings, Repository};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -10,12 +10,12 @@ use crate::definition::{Job, Step};
 
 const KEYS: [&str; 7] = ["into", "check", "check-timeout", "setup", "protect", "remote", "batch"];
 
-pub(super) fn read(table: &mut Table<'_>) -> Result<Settings, Fault> {
+pub(super) fn read(table: &mut Table<'_>) -> Result<LandSettings, Fault> {
     let with_check = |mut keys: Value| {
         if keys["check"].is_null() {
             keys["check"] = json!("true");
         }
-        Settings::deserialize(keys)
+        LandSettings::deserialize(keys)
     };
     let names = Map::from_iter(KEYS.map(|key| (key.to_owned(), Value::Null)));
     let keys = table.take_keys(names, |key| with_check(key).map(drop))?;
@@ -36,7 +36,7 @@ pub(super) fn read(table: &mut Table<'_>) -> Result<Settings, Fault> {
 pub(super) async fn address<'a>(
     table: &Table<'_>,
     mut jobs: impl Iterator<Item = &'a Job>,
-    settings: &Settings,
+    settings: &LandSettings,
     repository: &Repository,
 ) -> Result<Option<String>, Fault> {
     let is_on_node = |job: &Job| job.terms.on.is_some();

@@ -15,7 +15,7 @@ use collab_core::{
     Code, Error,
     task::{SubtaskId, TaskId, real_path},
 };
-use collab_git::{Repository, Settings};
+use collab_git::{LandSettings, Repository};
 
 use self::{
     step::Reader,
@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     Config, Hosts,
-    definition::{Definition, Delegation, Land, Step},
+    definition::{Definition, Delegation, Land, Step, push_sharing},
     graph::Graph,
     read_text,
 };
@@ -152,9 +152,7 @@ impl Draft {
                 Arc::make_mut(step).prompt.clone_from(&stored.prompt);
             }
             if step.job.options.rules.is_some() && step.job.options.rules_read.is_none() {
-                Arc::make_mut(step)
-                    .job
-                    .options
+                Arc::make_mut(&mut Arc::make_mut(step).job.options)
                     .rules_read
                     .clone_from(&stored.job.options.rules_read);
             }
@@ -199,7 +197,8 @@ impl Draft {
                 let table = &*tables.push_mut(table);
                 step::check_tables(table, &step.job, &definition.tables).map_err(placed)?;
                 let needs = async {
-                    let rules = step.job.options.take_tables(&Tables::default()).await;
+                    let options = Arc::make_mut(&mut step.job.options);
+                    let rules = options.take_tables(&Tables::default()).await;
                     rules.map_err(|error| table.fault("rules", error))?;
                     if let Some(file) = file {
                         step.prompt = step::read_prompt(table, &step.id, &file).await?;
@@ -211,7 +210,7 @@ impl Draft {
                 if room == 0 {
                     return Err(too_large());
                 }
-                steps.push(Arc::new(step));
+                push_sharing(steps, step);
             }
         }
         Graph::new(steps)
@@ -262,7 +261,7 @@ struct Outline<'a> {
     id: TaskId,
     definition: Definition,
     defaults: Table<'a>,
-    land: Option<(Settings, Table<'a>)>,
+    land: Option<(LandSettings, Table<'a>)>,
     team: Team,
     subtasks: Vec<Table<'a>>,
     top: Table<'a>,

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use schemars::{JsonSchema, schema_for};
 
-use crate::{Options, definition::Terms};
+use crate::{TurnOptions, definition::Terms};
 
 const INTRODUCTION: &str = "# The keys of a plan
 
@@ -29,8 +29,8 @@ fn table<T: JsonSchema>(title: &str) -> String {
 fn the_reference_of_keys_is_current() {
     let tables = [
         table::<Terms>("A subtask"),
-        table::<Options>("A subtask's agent"),
-        table::<collab_git::Settings>("`[land]`"),
+        table::<TurnOptions>("A subtask's agent"),
+        table::<collab_git::LandSettings>("`[land]`"),
     ];
     let (path, page) = ("../../docs/keys.md", INTRODUCTION.to_owned() + &tables.concat());
     if env::var_os("UPDATE_GENERATED").is_some_and(|value| value == "1") {

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use collab_core::{Error, task::SubtaskId};
@@ -15,7 +16,7 @@ use super::{
     team,
 };
 use crate::{
-    Config, Hosts, Options, briefing,
+    Config, Hosts, TurnOptions, briefing,
     definition::{AfterLoss, Job, Step, Teamwork, Terms, default_keys},
     file::tables::Tables,
     read_text,
@@ -33,7 +34,7 @@ pub(super) fn check_defaults(defaults: &Table<'_>, hosts: &Hosts) -> Result<(), 
         );
     }
     let mut table = defaults.clone();
-    let _ = (table.take_fields::<Terms>()?, table.take_fields::<Options>()?);
+    let _ = (table.take_fields::<Terms>()?, table.take_fields::<TurnOptions>()?);
     let _ = (team::take_judge(&mut table)?, table.take_tables("candidates")?);
     for host in hosts.all() {
         table.take_keys(host.defaults(), |own| host.normalise(own).map(drop))?;
@@ -44,7 +45,7 @@ pub(super) fn check_defaults(defaults: &Table<'_>, hosts: &Hosts) -> Result<(), 
 }
 
 fn shared_keys() -> impl Iterator<Item = String> {
-    let keys = names(default_keys::<Terms>()).chain(names(default_keys::<Options>()));
+    let keys = names(default_keys::<Terms>()).chain(names(default_keys::<TurnOptions>()));
     keys.chain(team::KEYS.map(String::from))
 }
 
@@ -92,25 +93,25 @@ pub(super) fn read_job<'a>(
 ) -> Result<Job, Fault> {
     let written = table.clone();
     table.inherit(defaults, |key| hosts.foreign_key("", key).is_none());
-    let (terms, options) = (table.take_fields()?, table.take_fields()?);
-    let mut job = Job { terms, options, teamwork: Teamwork::default() };
-    job.terms.host = host.unwrap_or(&job.terms.host).trim().to_lowercase();
-    if job.terms.host.is_empty() {
-        job.terms.host = config.host().unwrap_or_default().to_owned();
+    let (mut terms, mut options): (Terms, TurnOptions) =
+        (table.take_fields()?, table.take_fields()?);
+    terms.host = host.unwrap_or(&terms.host).trim().to_lowercase();
+    if terms.host.is_empty() {
+        terms.host = config.host().unwrap_or_default().to_owned();
     }
-    let host = hosts.find(&job.terms.host);
+    let host = hosts.find(&terms.host);
     if let Ok(host) = host {
         let keys = host.defaults();
         table.inherit(defaults, |key| keys.contains_key(key));
         let own = table.take_keys(keys, |own| host.normalise(own).map(drop))?;
-        job.options.own = host.normalise(own).map_err(|error| table.fault("", error))?;
+        options.own = host.normalise(own).map_err(|error| table.fault("", error))?;
     } else if let Err(error) = &host
-        && !job.terms.host.is_empty()
+        && !terms.host.is_empty()
     {
         return Err(table.fault("host", error));
     }
     if let Some(key) = table.left_over().filter(|_| host.is_ok())
-        && let Some(problem) = hosts.foreign_key(&job.terms.host, key)
+        && let Some(problem) = hosts.foreign_key(&terms.host, key)
     {
         return Err(table.fault(key, problem));
     }
@@ -124,11 +125,13 @@ pub(super) fn read_job<'a>(
         return Err(table.fault("host", format!("{name} has no host")));
     }
     let mut seen = HashSet::new();
-    job.terms.after.retain(|needed| seen.insert(needed.clone()));
-    anchor_paths(table, &mut job, folder)?;
+    terms.after.retain(|needed| seen.insert(needed.clone()));
+    anchor_terms(table, &mut terms, folder)?;
+    anchor_options(table, &mut options, folder)?;
     let is_named = |key: &str| written.has(key) || defaults.has(key);
-    let options = config.fill_in(job.options, is_named, hosts, &job.terms.host);
-    job.options = options.map_err(|error| table.fault("", error))?;
+    let options = config.fill_in(options, is_named, hosts, &terms.host);
+    let options = Arc::new(options.map_err(|error| table.fault("", error))?);
+    let job = Job { terms, options, teamwork: Teamwork::default() };
     check_keys(table, &job, hosts)?;
     Ok(job)
 }
@@ -194,20 +197,15 @@ pub(super) fn anchor<'p>(
 }
 
 /// Claims are relative to `cwd`, and all else to the plan's folder.
-fn anchor_paths(
-    table: &Table<'_>,
-    Job { terms, options, .. }: &mut Job,
-    folder: &Path,
-) -> Result<(), Fault> {
+fn anchor_terms(table: &Table<'_>, terms: &mut Terms, folder: &Path) -> Result<(), Fault> {
     anchor(table, "cwd", folder, [&mut terms.cwd])?;
     anchor(table, "reads", &terms.cwd, terms.reads.iter_mut().flatten())?;
-    anchor(table, "writes", &terms.cwd, terms.writes.iter_mut().flatten())?;
-    anchor_options(table, options, folder)
+    anchor(table, "writes", &terms.cwd, terms.writes.iter_mut().flatten())
 }
 
 pub(super) fn anchor_options(
     table: &Table<'_>,
-    options: &mut Options,
+    options: &mut TurnOptions,
     folder: &Path,
 ) -> Result<(), Fault> {
     anchor(table, "rules", folder, &mut options.rules)?;
@@ -232,7 +230,7 @@ fn check_keys(
     hosts.permissions(&terms.host, options).map_err(|error| {
         let is_wrong = |(key, value): &(&String, &Value)| {
             let own = Map::from_iter([((*key).clone(), (*value).clone())]);
-            hosts.permissions(&terms.host, &Options { own, ..Options::default() }).is_err()
+            hosts.permissions(&terms.host, &TurnOptions { own, ..TurnOptions::default() }).is_err()
         };
         table.fault(options.own.iter().find(is_wrong).map_or("host", |(key, _)| key), error)
     })?;
@@ -263,7 +261,7 @@ pub(super) fn check_tables(table: &Table<'_>, job: &Job, tables: &Tables) -> Res
 fn check_background(
     table: &Table<'_>,
     terms: &Terms,
-    options: &Options,
+    options: &TurnOptions,
     hosts: &Hosts,
 ) -> Result<(), Fault> {
     hosts.require_background(&terms.host).map_err(|error| table.fault("background", error))?;

@@ -79,11 +79,12 @@ impl Team {
                 (job.terms.cwd, job.terms.reads, job.terms.writes) = (cwd, reads, writes);
             }
             // Its prompt is an agent's text.
-            (job.options.interpret, job.teamwork.judging) = (false, judging);
+            Arc::make_mut(&mut job.options).interpret = false;
+            job.teamwork.judging = judging;
             jobs.push(job);
         }
         for job in jobs.iter_mut().chain(judge.iter_mut().map(|judge| &mut judge.job)) {
-            let rules = job.options.take_tables(&Tables::default()).await;
+            let rules = Arc::make_mut(&mut job.options).take_tables(&Tables::default()).await;
             rules.map_err(|error| defaults.fault("rules", error))?;
         }
         let is_own = |job: &Job| lead.is_some_and(|lead| lead.terms.host == job.terms.host);

@@ -158,9 +158,7 @@ impl Transaction<'_> {
         let Journal { state, party, ledger, .. } = self.journal;
         for event in events {
             self.is_empty = false;
-            self.is_expendable &= matches!(&event, Event::Subtask { place, change, .. }
-                if matches!(**change, Change::Started { .. } | Change::Reported(_))
-                    && !state.subtasks[*place].step.job.terms.background);
+            self.is_expendable &= repeats_its_session(state, &event);
             let envelopes = match event {
                 Event::Subtask { place, number, change } => {
                     if let Change::Noted(Fact::CheckStarted(_) | Fact::CheckStopped(_))
@@ -200,6 +198,20 @@ impl Transaction<'_> {
             tree.identity().iter().for_each(|tree| tree.discard_receipt());
         }
         Ok(is_committed)
+    }
+}
+
+/// Whether the same event would follow again from its attempt's session alone.
+fn repeats_its_session(state: &State, event: &Event) -> bool {
+    let Event::Subtask { place, change, .. } = event else { return false };
+    let terms = &state.subtasks[*place].step.job.terms;
+    match &**change {
+        _ if terms.background => false,
+        Change::Started { .. } | Change::Reported(_) => true,
+        Change::Checked(verdict) | Change::Closed(verdict, Some(_)) => {
+            verdict.is_completed() && terms.check.is_none() && state.land.is_none()
+        }
+        _ => false,
     }
 }
 

@@ -6,7 +6,7 @@ use collab_core::{
     MessageId, ReviewId,
     task::{Claim, Decision, Outcome, StopProof},
 };
-use collab_git::{Outcome as Landed, Snapshot, Work};
+use collab_git::{LandOutcome, PathSnapshot, Work};
 use harness_session::host::TreeRecord;
 use proc_group::StopReport;
 
@@ -68,6 +68,8 @@ pub(crate) enum News {
     /// These letters have reached its turn as steers.
     Steered(Vec<MessageId>),
     TurnEnded(Report),
+    /// The same, from a session that has since stopped by itself. It saves the stop's own commit.
+    WoundDown(Report, StopProof),
     Doubted(Doubt),
     /// What a stop found. It covers the first `starts` of the attempt's processes.
     Stopped {
@@ -91,10 +93,10 @@ pub(crate) enum News {
         verdict: Verdict,
     },
     /// The queue's last word on the attempt's work, after this many earlier tries.
-    Landed(Landed, u32),
+    Landed(LandOutcome, u32),
     /// Its work was saved in place, or after a person closed it.
     Saved(Box<Work>),
-    Left(Option<Box<Snapshot>>),
+    Left(Option<Box<PathSnapshot>>),
     PutBack(String),
     Released,
     Resolved(Outcome, String),
@@ -310,6 +312,16 @@ fn advance(
             Vec::from_iter(subtask.hears(items))
         }
         (News::TurnEnded(report), _) if attempt.is_in_turn() => vec![Change::Reported(report)],
+        (News::WoundDown(report, proof), _) if attempt.is_in_turn() => {
+            let (mut changes, mut ended) = (vec![Change::Reported(report)], subtask.clone());
+            ended.apply(changes[0].clone(), attempt.number, attempt.opened, state.epoch);
+            // A worktree has to be saved first, which is a stop's work.
+            if let Some(attempt) = ended.open().filter(|it| it.terms.worktree.is_none()) {
+                let stopped = News::Stopped { proof, starts: 0, saved: None };
+                changes.extend(advance(state, &ended, attempt, actor, stopped)?);
+            }
+            changes
+        }
         (News::Doubted(doubt), _) => match doubt.kind {
             _ if matches!(actor, Actor::Operator(_)) => return Err(Refusal::Unproven(doubt.why)),
             DoubtKind::Lost | DoubtKind::Silent if !attempt.is_in_turn() => {

@@ -4,7 +4,7 @@ use collab_core::{
     MessageId,
     task::{Claim, Decision, Party, StopProof},
 };
-use collab_git::{Snapshot, Work};
+use collab_git::{PathSnapshot, Work};
 use harness_session::host::TreeRecord;
 use proc_group::StopReport;
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,7 @@ pub(crate) enum Fact {
     /// Its worktree is free for others.
     Released,
     /// Its edits stay in place. If it may go on, this is what its `writes` hold now.
-    Left(Option<Box<Snapshot>>),
+    Left(Option<Box<PathSnapshot>>),
     /// Its edits are taken out of the user's checkout, and this command brings them back.
     PutBack(String),
     Stuck(Reason),

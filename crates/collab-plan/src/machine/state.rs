@@ -244,12 +244,16 @@ impl Subtask {
             | Some(Attempt { phase: Phase::Offered | Phase::Judging | Phase::Landing, .. }) => {
                 (0, 0)
             }
+            // A node's slot does not wait for the coordinator.
+            Some(open @ Attempt { phase: Phase::Checked(_), .. }) if open.node().is_some() => {
+                (0, 0)
+            }
             Some(open) if open.questions.is_empty() => (1, 0),
             Some(_) => (0, 1),
         }
     }
 
-    fn apply(&mut self, change: Change, number: u32, at: Timestamp, epoch: u64) {
+    pub(super) fn apply(&mut self, change: Change, number: u32, at: Timestamp, epoch: u64) {
         self.files.apply(&change);
         match &change {
             Change::Noted(Fact::Stuck(reason) | Fact::LandingStuck(reason)) => {

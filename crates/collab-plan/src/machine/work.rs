@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use collab_core::task::Outcome;
-use collab_git::{Outcome as Landed, Snapshot, Work};
+use collab_git::{LandOutcome, PathSnapshot, Work};
 use serde::{Deserialize, Serialize};
 
 use super::{Attempt, Change, Fact, Subtask, Verdict};
@@ -29,7 +29,7 @@ pub(crate) struct Files {
     /// In place: what its `writes` held before its work.
     pub before: Option<Box<Baseline>>,
     /// What they held when its last attempt ended, since others may write there between attempts.
-    pub left: Option<Box<Snapshot>>,
+    pub left: Option<Box<PathSnapshot>>,
     /// The command that brings its work back, once that was taken out of the user's checkout.
     pub restore: Option<String>,
     /// Whether it has been stuck once over the edits that another subtask left.
@@ -38,7 +38,7 @@ pub(crate) struct Files {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Baseline {
-    pub snapshot: Snapshot,
+    pub snapshot: PathSnapshot,
     /// Whether none of the subtask's own edits is older.
     pub is_complete: bool,
 }
@@ -140,26 +140,28 @@ pub(super) fn unfit_work(
 }
 
 /// What follows from the queue's last word on an attempt's work.
-pub(super) fn after_landing(subtask: &Subtask, attempt: &Attempt, landed: Landed) -> Change {
+pub(super) fn after_landing(subtask: &Subtask, attempt: &Attempt, landed: LandOutcome) -> Change {
     let words = cut(&landed.to_string(), PIECE_BYTES);
     Change::Checked(match landed {
         // Not even a cancel takes it off the target again.
-        Landed::Landed { commit } => Verdict { commit: Some(commit), ..Verdict::completed(words) },
-        Landed::Cancelled => Verdict::cancelled(),
+        LandOutcome::Landed { commit } => {
+            Verdict { commit: Some(commit), ..Verdict::completed(words) }
+        }
+        LandOutcome::Cancelled => Verdict::cancelled(),
         _ if attempt.cancelled => Verdict::cancelled(),
-        Landed::Unchanged => Verdict::completed(words),
-        Landed::Conflict { .. } if subtask.files.conflicts < CONFLICTS => {
+        LandOutcome::Unchanged => Verdict::completed(words),
+        LandOutcome::Conflict { .. } if subtask.files.conflicts < CONFLICTS => {
             Verdict::new(Outcome::Deferred, ReasonCode::Conflict, words)
         }
-        Landed::Conflict { .. } => Verdict::failed(ReasonCode::Conflict, words),
-        Landed::Failed { .. } => Verdict::failed(
+        LandOutcome::Conflict { .. } => Verdict::failed(ReasonCode::Conflict, words),
+        LandOutcome::Failed { .. } => Verdict::failed(
             ReasonCode::LandCheckFailed,
             format!(
                 "The project's check fails when this work is merged with what has landed. {words}"
             ),
         ),
-        Landed::Protected { .. } => Verdict::failed(ReasonCode::OutOfBounds, words),
-        Landed::Stuck { .. } => {
+        LandOutcome::Protected { .. } => Verdict::failed(ReasonCode::OutOfBounds, words),
+        LandOutcome::Stuck { .. } => {
             return Fact::LandingStuck(Reason::new(ReasonCode::CannotLand, words)).into();
         }
     })

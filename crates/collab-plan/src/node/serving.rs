@@ -1,6 +1,6 @@
 //! A node's work under one lease: a driver for each task that has offers.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use collab_core::{
     Error,
@@ -10,12 +10,12 @@ use collab_core::{
 use tokio::{
     sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
-    time::{Instant, MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval, sleep_until},
 };
 
 use super::{Node, NodeEvent, Share, share::Demands};
 use crate::{
-    Options,
+    TurnOptions,
     driver::Driver,
     is_outage,
     journal::Journal,
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const EVENTS: usize = 64;
+/// The least time between two looks for new tasks, and between two notices.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A task that has or had a driver.
 struct Served {
@@ -51,12 +53,13 @@ pub(super) async fn serve(
     notify(NodeEvent::Ready);
     let (mut position, mut tidying) = (0, interval(plans.lease_time / 3));
     tidying.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut next_look, mut next_notice) = (Instant::now(), Instant::now());
     loop {
-        let mut changed = Box::pin(board.changed(position));
+        let mut changed = Box::pin(not_before(next_look, board.changed(position)));
         loop {
             tokio::select! {
                 changed = &mut changed => {
-                    position = changed?;
+                    (position, next_look) = (changed?, Instant::now() + PAUSE);
                     break;
                 }
                 _ = tidying.tick() => break,
@@ -67,11 +70,11 @@ pub(super) async fn serve(
                     is_draining.then(|| notify(NodeEvent::Draining));
                 }
                 Some(event) = told.recv() => notify(event),
-                Ok(()) = demanded.changed() => {
+                Ok(()) = not_before(next_notice, demanded.changed()) => {
                     let notice = updated(&posted, &demanded.borrow_and_update());
                     if notice != posted {
                         notice.post(&*plans.store, lease).await?;
-                        posted = notice;
+                        (posted, next_notice) = (notice, Instant::now() + PAUSE);
                     }
                 }
                 Some(joined) = drivers.join_next() => match joined {
@@ -107,6 +110,11 @@ pub(super) async fn serve(
     }
 }
 
+async fn not_before<T>(time: Instant, future: impl Future<Output = T>) -> T {
+    sleep_until(time).await;
+    future.await
+}
+
 async fn drive(
     node: Node,
     lease: Lease,
@@ -129,7 +137,7 @@ async fn drive(
 fn introduction(node: &Node, run: &str) -> Notice {
     let hosts = &node.plans.hosts;
     let is_installed = |name: &&str| {
-        hosts.host(name, &Options::default()).is_ok_and(|host| host.profile().is_ok())
+        hosts.host(name, &TurnOptions::default()).is_ok_and(|host| host.profile().is_ok())
     };
     Notice {
         name: node.name.clone().unwrap_or_else(|| own_stream().to_string()),

@@ -210,6 +210,11 @@ impl Running {
                 })
             }
             Turn::Running(..) => Move::Wait,
+            Turn::Ended(verdict) if !self.is_background && world.fault(2) => match self.stop(world)
+            {
+                proof if proof.stopped() => self.last(News::WoundDown(verdict.into(), proof)),
+                _ => self.last(News::TurnEnded(verdict.into())),
+            },
             Turn::Ended(verdict) => self.last(News::TurnEnded(verdict.into())),
             Turn::Lost => self.doubt(DoubtKind::Lost),
         }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use collab_core::task::{Access, Claim};
-use collab_git::Settings;
+use collab_git::LandSettings;
 use fastrand::Rng;
 
 use crate::{
-    Options, Span,
+    Span, TurnOptions,
     definition::{
         AfterLoss, Definition, Delegation, Job, Judging, Land, Part, Role, Step, Teamwork, Terms,
     },
@@ -18,7 +18,7 @@ pub(super) const LOCKS: [&str; 3] = ["a", "b", "c"];
 
 pub(super) fn plan(random: &mut Rng) -> Definition {
     let land = (random.usize(..5) < 2).then(|| {
-        Arc::new(Land { checkout: "/".into(), settings: Settings::new("check"), address: None })
+        Arc::new(Land { checkout: "/".into(), settings: LandSettings::new("check"), address: None })
     });
     let mut plan = Definition {
         parallel: random.usize(1..4).try_into().unwrap(),
@@ -118,7 +118,7 @@ fn step(random: &mut Rng, id: String, earlier: &[Arc<Step>], lands: bool) -> Ste
     let review_timeout = random.bool().then_some(Span(Duration::from_secs(20)));
     let job = Job {
         terms,
-        options: Options { review_timeout, ..Options::default() },
+        options: TurnOptions { review_timeout, ..TurnOptions::default() }.into(),
         teamwork: Teamwork::default(),
     };
     Step { id: id.parse().unwrap(), prompt: "work".to_owned(), job }

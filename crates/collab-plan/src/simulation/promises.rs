@@ -7,7 +7,7 @@ use std::{
 
 use collab_core::task::{Claim, Outcome};
 
-use collab_git::Outcome as Landed;
+use collab_git::LandOutcome;
 
 use super::world::{Key, Turn, World};
 use crate::{
@@ -46,7 +46,10 @@ impl World {
         let is_live = |subtask: &&Subtask| {
             subtask.stuck.is_none()
                 && subtask.open().is_some_and(|open| {
+                    let is_done_on_node =
+                        matches!(open.phase, Phase::Checked(_)) && open.node().is_some();
                     !matches!(open.phase, Phase::Offered | Phase::Judging | Phase::Landing)
+                        && !is_done_on_node
                         && open.doubt.is_none()
                 })
         };
@@ -140,11 +143,11 @@ impl World {
                             .saved
                             .get(&key)
                             .expect("an attempt is closed with its work unsaved");
-                        let is_in = |(change, outcome): (&(Key, u32), &Option<Landed>)| {
+                        let is_in = |(change, outcome): (&(Key, u32), &Option<LandOutcome>)| {
                             change.0 == key
                                 && matches!(
                                     outcome,
-                                    Some(Landed::Landed { .. } | Landed::Unchanged)
+                                    Some(LandOutcome::Landed { .. } | LandOutcome::Unchanged)
                                 )
                         };
                         let is_on_target = saved.work.changed.is_empty()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use collab_git::{Outcome, Snapshot, Work};
+use collab_git::{LandOutcome, PathSnapshot, Work};
 use serde_json::json;
 
 use super::world::{Key, World};
@@ -14,11 +14,11 @@ pub(super) struct Repository {
     pub worktrees: BTreeSet<(Place, u32)>,
     pub saved: BTreeMap<Key, Saved>,
     /// Each change by its attempt and try. An outcome is final.
-    pub queue: BTreeMap<(Key, u32), Option<Outcome>>,
+    pub queue: BTreeMap<(Key, u32), Option<LandOutcome>>,
     pub landed: BTreeSet<Place>,
 }
 
-pub(super) fn snapshot() -> Snapshot {
+pub(super) fn snapshot() -> PathSnapshot {
     serde_json::from_value(json!({"paths": [], "commit": "c", "exact": "e", "ignored": []}))
         .unwrap()
 }
@@ -39,18 +39,18 @@ impl World {
     }
 
     /// The queue comes to its word on a change, unless it has.
-    pub(super) fn drive_queue(&mut self, change: (Key, u32)) -> Outcome {
+    pub(super) fn drive_queue(&mut self, change: (Key, u32)) -> LandOutcome {
         if let Some(Some(outcome)) = self.repository.queue.get(&change) {
             return outcome.clone();
         }
         let outcome = match if self.has_faults { self.random.usize(..10) } else { usize::MAX } {
-            0..3 => Outcome::Conflict { paths: vec!["file".to_owned()] },
-            3 => Outcome::Failed { output: "red".to_owned() },
-            4 => Outcome::Stuck { reason: "the target is red".to_owned() },
-            5 => Outcome::Unchanged,
+            0..3 => LandOutcome::Conflict { paths: vec!["file".to_owned()] },
+            3 => LandOutcome::Failed { output: "red".to_owned() },
+            4 => LandOutcome::Stuck { reason: "the target is red".to_owned() },
+            5 => LandOutcome::Unchanged,
             _ => {
                 self.check_landing(change.0);
-                Outcome::Landed { commit: "c".to_owned() }
+                LandOutcome::Landed { commit: "c".to_owned() }
             }
         };
         self.repository.queue.insert(change, Some(outcome.clone()));
@@ -71,7 +71,12 @@ impl World {
         }
     }
 
-    pub(super) fn unland(&mut self, change: (Key, u32)) -> Outcome {
-        self.repository.queue.entry(change).or_default().get_or_insert(Outcome::Cancelled).clone()
+    pub(super) fn unland(&mut self, change: (Key, u32)) -> LandOutcome {
+        self.repository
+            .queue
+            .entry(change)
+            .or_default()
+            .get_or_insert(LandOutcome::Cancelled)
+            .clone()
     }
 }

@@ -171,8 +171,10 @@ impl Schedule {
             outcome = Outcome::Failed;
         }
         let (number, tries) = (subtask.number(), subtask.open().ok_or(Refusal::Outdated)?.landings);
-        if matches!(self.world.unland(((place, number), tries)), collab_git::Outcome::Landed { .. })
-        {
+        if matches!(
+            self.world.unland(((place, number), tries)),
+            collab_git::LandOutcome::Landed { .. }
+        ) {
             outcome = Outcome::Completed;
         }
         self.submit(Input::News {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use collab_core::{Code, Error};
-use collab_plan::{HostFactory, Hosts, Options, Plan, TaskState};
+use collab_plan::{HostFactory, Hosts, Plan, TaskState, TurnOptions};
 use collab_testkit::FakeHost;
 use harness_session::{
     Permissions,
@@ -29,7 +29,7 @@ impl HostFactory for Factory {
         "fake"
     }
 
-    fn host(&self, _: &Profile, _: &Options, _: &Own) -> Arc<dyn Host> {
+    fn host(&self, _: &Profile, _: &TurnOptions, _: &Own) -> Arc<dyn Host> {
         Arc::new(self.0.clone())
     }
 

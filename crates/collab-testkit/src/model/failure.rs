@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
-use super::{Api, ScriptedModel};
+use super::{ModelApi, ScriptedModel};
 
 #[derive(Debug)]
 pub(super) struct Failure {
@@ -51,12 +51,12 @@ impl Failure {
         }
     }
 
-    pub(super) fn body(&self, api: Api) -> Value {
+    pub(super) fn body(&self, api: ModelApi) -> Value {
         if self.limit == Some(Limit::Quota) {
             let kind = "insufficient_quota";
             return json!({"type": "error", "error": {"type": kind, "code": kind, "message": self.message}});
         }
-        if api == Api::Responses && self.limit == Some(Limit::Usage) {
+        if api == ModelApi::Responses && self.limit == Some(Limit::Usage) {
             let reset = ScriptedModel::RATE_LIMIT_RESET;
             return json!({"error": {"type": "usage_limit_reached", "message": self.message, "resets_at": reset}});
         }
@@ -70,27 +70,27 @@ impl Failure {
             _ => "api_error",
         };
         let mut body = json!({"type": "error", "error": {"type": kind, "message": self.message}});
-        if api == Api::Gemini {
+        if api == ModelApi::Gemini {
             body["error"]["code"] = self.status.as_u16().into();
         }
         body
     }
 
-    pub(super) fn add_headers(&self, api: Api, headers: &mut HeaderMap) {
+    pub(super) fn add_headers(&self, api: ModelApi, headers: &mut HeaderMap) {
         if matches!(self.limit, None | Some(Limit::Quota)) {
             return;
         }
         let reset = HeaderValue::from(ScriptedModel::RATE_LIMIT_RESET);
         let text = HeaderValue::from_static;
         match api {
-            Api::Messages => {
+            ModelApi::Messages => {
                 headers.insert("anthropic-ratelimit-unified-status", text("rejected"));
                 headers
                     .insert("anthropic-ratelimit-unified-representative-claim", text("five_hour"));
                 headers.insert("anthropic-ratelimit-unified-reset", reset);
             }
-            Api::Chat | Api::Gemini => {}
-            Api::Responses => {
+            ModelApi::Chat | ModelApi::Gemini => {}
+            ModelApi::Responses => {
                 headers.insert("x-codex-primary-used-percent", text("100"));
                 headers.insert("x-codex-primary-window-minutes", text("300"));
                 headers.insert("x-codex-primary-reset-at", reset);

@@ -22,7 +22,7 @@ use super::script::{self, Reply};
 use super::sse::Events;
 use super::state::State;
 use super::tools::Tools;
-use super::{Api, Request, chat, gemini, messages, responses};
+use super::{ModelApi, Request, chat, gemini, messages, responses};
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
@@ -41,20 +41,20 @@ async fn route(request: hyper::Request<Incoming>, state: Arc<State>) -> hyper::R
         (Method::POST, _) if in_path.is_some_and(|(_, verb)| verb == "countTokens") => {
             return Ok(json_response(&json!({"totalTokens": 10})));
         }
-        (Method::POST, _) if in_path.is_some() => Api::Gemini,
-        (Method::POST, "/v1/chat/completions") => Api::Chat,
-        (Method::POST, "/v1/messages") => Api::Messages,
-        (Method::POST, "/v1/responses") => Api::Responses,
+        (Method::POST, _) if in_path.is_some() => ModelApi::Gemini,
+        (Method::POST, "/v1/chat/completions") => ModelApi::Chat,
+        (Method::POST, "/v1/messages") => ModelApi::Messages,
+        (Method::POST, "/v1/responses") => ModelApi::Responses,
         (Method::POST, "/v1/messages/count_tokens") => {
             return Ok(json_response(&json!({"input_tokens": 10})));
         }
-        _ => return Ok(refusal(Api::Messages, &Failure::passing(StatusCode::NOT_FOUND))),
+        _ => return Ok(refusal(ModelApi::Messages, &Failure::passing(StatusCode::NOT_FOUND))),
     };
     Ok(respond(api, in_path, body, state).await.unwrap_or_else(|failure| refusal(api, &failure)))
 }
 
 async fn respond(
-    api: Api,
+    api: ModelApi,
     in_path: Option<(&str, &str)>,
     raw: Bytes,
     state: Arc<State>,
@@ -88,18 +88,24 @@ async fn respond(
     Ok(typed(Response::new(StreamBody::new(frames).boxed_unsync()), "text/event-stream"))
 }
 
-async fn perform(api: Api, reply: Reply, model: &str, mut events: Events, state: &State) -> Value {
+async fn perform(
+    api: ModelApi,
+    reply: Reply,
+    model: &str,
+    mut events: Events,
+    state: &State,
+) -> Value {
     let whole = match api {
-        Api::Messages => messages::stream(reply, model, &mut events, state).await,
-        Api::Responses => responses::stream(reply, model, &mut events, state).await,
-        Api::Chat => chat::stream(reply, model, &mut events, state).await,
-        Api::Gemini => gemini::stream(reply, &mut events, state).await,
+        ModelApi::Messages => messages::stream(reply, model, &mut events, state).await,
+        ModelApi::Responses => responses::stream(reply, model, &mut events, state).await,
+        ModelApi::Chat => chat::stream(reply, model, &mut events, state).await,
+        ModelApi::Gemini => gemini::stream(reply, &mut events, state).await,
     };
     events.flush().await;
     whole
 }
 
-fn refusal(api: Api, failure: &Failure) -> Response {
+fn refusal(api: ModelApi, failure: &Failure) -> Response {
     let mut response = json_response(&failure.body(api));
     *response.status_mut() = failure.status;
     failure.add_headers(api, response.headers_mut());

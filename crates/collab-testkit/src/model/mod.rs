@@ -16,13 +16,13 @@ mod tools;
 
 use std::sync::Arc;
 
-pub use request::{Api, Request};
+pub use request::{ModelApi, Request};
 
 use crate::loopback::Loopback;
 use crate::waiting::{HANG_GUARD, real_sleep};
 use state::State;
 
-/// A model on loopback that speaks each [`Api`], and records its requests.
+/// A model on loopback that speaks each [`ModelApi`], and records its requests.
 ///
 /// It runs on a thread of its own until dropped. The newest directive since the model's last answer decides the
 /// reply; with none, the answer is `ok`. A directive may start anywhere in a prompt and ends with its line.

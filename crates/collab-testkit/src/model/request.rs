@@ -11,7 +11,7 @@ use super::tools::Tools;
 /// The API that a request used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Api {
+pub enum ModelApi {
     /// Anthropic's Messages API, which Claude Code and OpenCode speak.
     Messages,
     /// OpenAI's Responses API, which Codex speaks.
@@ -31,7 +31,7 @@ pub struct Request {
 
 #[derive(Debug)]
 struct Summary {
-    api: Api,
+    api: ModelApi,
     model: String,
     prompt: String,
     directives: Vec<String>,
@@ -42,7 +42,7 @@ struct Summary {
 
 impl Request {
     pub(super) fn new(
-        api: Api,
+        api: ModelApi,
         model: &str,
         conversation: &Conversation<'_>,
         tools: &Tools<'_>,
@@ -65,7 +65,7 @@ impl Request {
     }
 
     /// The API that it used.
-    pub fn api(&self) -> Api {
+    pub fn api(&self) -> ModelApi {
         self.summary.api
     }
 

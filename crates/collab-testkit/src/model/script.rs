@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Api;
+use super::ModelApi;
 use super::conversation::{Conversation, texts};
 use super::directive::Directive;
 use super::failure::Failure;
@@ -31,7 +31,7 @@ pub(super) enum Text {
 }
 
 pub(super) fn reply(
-    api: Api,
+    api: ModelApi,
     conversation: &Conversation<'_>,
     tools: &Tools<'_>,
     state: &State,

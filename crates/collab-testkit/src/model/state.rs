@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::watch;
 
-use super::{Api, Request};
+use super::{ModelApi, Request};
 
 /// Each request repeats the whole conversation, so keeping every body would cost the square of its length.
 const BODY_BUDGET: usize = 32 << 20;
@@ -14,7 +14,7 @@ const BODY_BUDGET: usize = 32 << 20;
 pub(super) struct State {
     log: watch::Sender<Log>,
     released: watch::Sender<HashSet<String>>,
-    attempts: Mutex<HashMap<(Api, String), u64>>,
+    attempts: Mutex<HashMap<(ModelApi, String), u64>>,
 }
 
 impl State {
@@ -36,7 +36,7 @@ impl State {
     }
 
     /// Counts a request with this directive, and returns its number, from 1.
-    pub(super) fn attempt(&self, api: Api, directive: &str) -> u64 {
+    pub(super) fn attempt(&self, api: ModelApi, directive: &str) -> u64 {
         let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
         let count = attempts.entry((api, directive.to_owned())).or_default();
         *count += 1;

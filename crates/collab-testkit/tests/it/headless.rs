@@ -2,7 +2,7 @@
 
 use std::process::{Output, Stdio};
 
-use collab_testkit::{Api, HANG_GUARD, Sealed};
+use collab_testkit::{HANG_GUARD, ModelApi, Sealed};
 use serde_json::Value;
 use tokio::process::{Child, Command};
 
@@ -31,10 +31,10 @@ macro_rules! on_both_hosts {
 pub(crate) use on_both_hosts;
 
 impl Host {
-    pub(crate) fn api(self) -> Api {
+    pub(crate) fn api(self) -> ModelApi {
         match self {
-            Self::Claude => Api::Messages,
-            Self::Codex => Api::Responses,
+            Self::Claude => ModelApi::Messages,
+            Self::Codex => ModelApi::Responses,
         }
     }
 

@@ -179,7 +179,8 @@ impl Session {
     /// Waits for more records, and has the session recovered if that is what it takes to get them.
     pub(super) async fn attend_or_recover(&self, reader: &mut Reader) -> Result<(), Error> {
         if !self.attend(reader).await? {
-            self.submit(Request::new(Command::Recover)).await?;
+            // Boxed, since it is rare and would be most of every follower's size.
+            Box::pin(self.submit(Request::new(Command::Recover))).await?;
             reader.look().await?;
         }
         Ok(())

@@ -58,8 +58,9 @@ impl Follower {
                     continue;
                 }
                 if unproven.is_some() {
-                    // The doubt may date from an earlier try, so its cause may be gone.
-                    self.session.recover().await?;
+                    // The doubt may date from an earlier try, so its cause may be gone. It is boxed,
+                    // being rare and several times the size of the rest of a follower.
+                    Box::pin(self.session.recover()).await?;
                 }
                 self.in_doubt = false;
             }

@@ -1,6 +1,6 @@
 //! The MCP configuration file, which has the common `.mcp.json` format for every host.
 
-use std::{collections::BTreeMap, env, fmt, path::Path};
+use std::{collections::BTreeMap, fmt, path::Path};
 
 use collab_core::{Code, Error};
 use serde::{Deserialize, Serialize};
@@ -101,19 +101,12 @@ impl McpServer {
     }
 }
 
-/// Reads the servers that are not disabled, by name, from a JSON file of at most 1 MiB.
-///
-/// `${NAME}` and `${NAME:-default}` stand for this process's variables. An adapter that has a
-/// [`Program`](super::Program) uses [`mcp_servers`](super::Program::mcp_servers) instead.
-pub async fn read_mcp_servers(path: &Path) -> Result<BTreeMap<String, McpServer>, Error> {
-    read_expanded(path, |name| env::var(name).ok()).await
-}
-
 /// Checks all but the variables, which only the host's process knows.
 pub(crate) async fn check_mcp_file(path: &Path) -> Result<(), Error> {
     read_expanded(path, |_| Some(String::new())).await.map(drop)
 }
 
+/// Reads the servers that are not disabled, by name, from a JSON file of at most 1 MiB.
 pub(super) async fn read_expanded(
     path: &Path,
     variable: impl Fn(&str) -> Option<String>,
