@@ -371,16 +371,14 @@ impl Run {
         };
         let (coordinated, notified) =
             tokio::join!(coordinated, notifier::run(&plans, &task, changes, is_over));
-        driver.journal.landing.close().await;
+        let journal = { driver }.journal;
+        journal.landing.close().await;
         coordinated.and(notified)?;
-        let status = status::read(&plans, &driver.journal, Texts::Whole).await?;
-        if status::has_ended(&driver.journal.state) && status.notify_failure.is_none() {
-            plans.mark_settled(&driver.journal).await?;
+        let status = status::read(&plans, &journal, Texts::Whole).await?;
+        if status::has_ended(&journal.state) && status.notify_failure.is_none() {
+            plans.mark_settled(&journal).await?;
         }
-        Ok(TaskStatus {
-            replayed: had_ended && attempts(&driver.journal.state) == before,
-            ..status
-        })
+        Ok(TaskStatus { replayed: had_ended && attempts(&journal.state) == before, ..status })
     }
 }
 

@@ -83,7 +83,9 @@ impl Watches {
         }
         let (sender, progress) = watch::channel(Ok(0));
         let is_asked = Arc::new(Notify::new());
-        tokio::spawn(self.clone().run(stream.clone(), probe(), sender, Arc::clone(&is_asked)));
+        let run = self.clone().run(stream.clone(), probe(), sender, Arc::clone(&is_asked));
+        // A task is over-aligned, and glibc seldom reuses such memory. So the task is kept small.
+        tokio::spawn(Box::pin(run));
         let entry = Entry { progress: progress.clone(), asked: Instant::now(), is_asked };
         entries.insert(stream.clone(), entry);
         progress

@@ -72,14 +72,14 @@ impl Board {
     pub async fn openings(&self) -> Result<Openings, Error> {
         self.read(|replica| Openings {
             position: replica.position(),
-            attempts: replica.state().open.values().cloned().collect(),
+            attempts: replica.state().attempts().collect(),
         })
         .await
     }
 
     /// The attempt, if it is open.
     pub async fn attempt(&self, id: &AttemptId) -> Result<Option<OpenAttempt>, Error> {
-        self.read(|replica| replica.state().open.get(id).cloned()).await
+        self.read(|replica| replica.state().open.get_key_value(id).map(attempt)).await
     }
 
     /// For each task that has an open attempt with a placement, one such attempt. The cost does not
@@ -150,22 +150,47 @@ impl Board {
 
 #[derive(Debug, Default)]
 pub(super) struct Held {
-    open: BTreeMap<AttemptId, OpenAttempt>,
+    open: BTreeMap<AttemptId, Holding>,
     claims: ClaimIndex,
     placed: BTreeMap<TaskId, BTreeSet<AttemptId>>,
 }
 
+#[derive(Debug)]
+struct Holding {
+    assignee: Option<Party>,
+    claims: Vec<Claim>,
+    /// Shared, because a plan may make thousands of offers with the same one.
+    placement: Arc<Value>,
+}
+
+fn attempt((id, holding): (&AttemptId, &Holding)) -> OpenAttempt {
+    OpenAttempt {
+        id: id.clone(),
+        assignee: holding.assignee.clone(),
+        claims: holding.claims.clone(),
+        placement: Value::clone(&holding.placement),
+    }
+}
+
 impl Held {
+    fn attempts(&self) -> impl Iterator<Item = OpenAttempt> {
+        self.open.iter().map(attempt)
+    }
+
     pub(super) fn conflict<'a>(&self, wanted: &'a [Claim]) -> Option<(&'a Claim, &AttemptId)> {
         self.claims.conflict(wanted)
     }
 
-    fn insert(&mut self, attempt: OpenAttempt) {
-        if !attempt.placement.is_null() {
-            self.placed.entry(attempt.id.task.clone()).or_default().insert(attempt.id.clone());
+    fn insert(&mut self, OpenAttempt { id, assignee, claims, placement }: OpenAttempt) {
+        if !placement.is_null() {
+            self.placed.entry(id.task.clone()).or_default().insert(id.clone());
         }
-        self.claims.insert(&attempt.id, &attempt.claims);
-        self.open.insert(attempt.id.clone(), attempt);
+        self.claims.insert(&id, &claims);
+        let placement = match self.open.range(..&id).next_back() {
+            Some((_, before)) if *before.placement == placement => Arc::clone(&before.placement),
+            _ => Arc::new(placement),
+        };
+        self.open.insert(id, Holding { assignee, claims, placement });
     }
 }
 
@@ -197,7 +222,7 @@ impl Fold for Held {
 
 impl Serialize for Held {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.open.values())
+        serializer.collect_seq(self.attempts())
     }
 }
 

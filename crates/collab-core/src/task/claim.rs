@@ -94,7 +94,8 @@ impl fmt::Display for Resource {
     }
 }
 
-type Holders = BTreeMap<Resource, BTreeSet<AttemptId>>;
+/// The ids are boxed, since a set has room for eleven and most resources have one holder.
+type Holders = BTreeMap<Resource, BTreeSet<Box<AttemptId>>>;
 
 /// The claims that are held, arranged so that a look-up does not visit them all.
 #[derive(Debug, Default)]
@@ -106,7 +107,8 @@ pub(super) struct ClaimIndex {
 impl ClaimIndex {
     pub(super) fn insert(&mut self, holder: &AttemptId, claims: &[Claim]) {
         for claim in claims {
-            self.side(claim).entry(claim.resource.clone()).or_default().insert(holder.clone());
+            let holders = self.side(claim).entry(claim.resource.clone()).or_default();
+            holders.insert(Box::new(holder.clone()));
         }
     }
 
@@ -141,10 +143,15 @@ impl ClaimIndex {
 }
 
 fn overlap<'a>(held: &'a Holders, wanted: &Resource) -> Option<&'a AttemptId> {
-    let Resource::Path(path) = wanted else { return held.get(wanted)?.first() };
-    // Paths sort by component, so those under a folder follow it directly.
-    match held.range(wanted..).next() {
-        Some((Resource::Path(next), holders)) if next.starts_with(path) => holders.first(),
-        _ => path.ancestors().find_map(|above| held.get(&Resource::Path(above.into())))?.first(),
-    }
+    let holders = match (wanted, held.range(wanted..).next()) {
+        // Paths sort by component, so those under a folder follow it directly.
+        (Resource::Path(path), Some((Resource::Path(next), holders))) if next.starts_with(path) => {
+            holders
+        }
+        (Resource::Path(path), _) => {
+            path.ancestors().find_map(|above| held.get(&Resource::Path(above.into())))?
+        }
+        _ => held.get(wanted)?,
+    };
+    holders.first().map(Box::as_ref)
 }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use collab_core::{Code, Error, task::back_off};
+use tokio::time::Instant;
 
-use super::{BATCH, Driver, fail};
+use super::{BATCH, Driver, RESTRAINT, fail};
 use crate::{
     PlanRunner,
     actions::in_place::{leftover_edits, may_be_in_git},
@@ -91,6 +92,9 @@ impl Driver {
             back_off(self.losses).await;
         }
         self.may_be_behind |= !is_empty;
+        if !is_empty && matches!(self.agenda.actor, Actor::Coordinator(_)) {
+            self.next_look = Instant::now() + RESTRAINT;
+        }
         Ok(())
     }
 }

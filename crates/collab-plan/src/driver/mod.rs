@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, watch},
     task::{AbortHandle, Id, JoinError, JoinSet},
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
@@ -30,6 +30,9 @@ use crate::{
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// The most subtasks that one transaction moves.
 const BATCH: usize = 64;
+/// How long after a commit a coordinator leaves the record to others. It then closes many of the
+/// nodes' attempts at once, and seldom makes a node lose a commit.
+const RESTRAINT: Duration = Duration::from_millis(50);
 
 type Joined = Result<(Id, (Place, Result<(), Error>)), JoinError>;
 
@@ -46,6 +49,8 @@ pub(crate) struct Driver {
     may_be_behind: bool,
     /// How many commits in a row another writer has beaten.
     losses: u32,
+    /// Before then, it is not woken by another's commit.
+    next_look: Instant,
     board_position: u64,
     /// Its share of a node's slots.
     node: Option<Share>,
@@ -72,6 +77,7 @@ impl Driver {
             replies: Vec::new(),
             may_be_behind: true,
             losses: 0,
+            next_look: Instant::now(),
             board_position: 0,
             node,
             last_error: None,
@@ -130,7 +136,9 @@ impl Driver {
             Some(joined) = self.actions.join_next_with_id() => self.finished(joined)?,
             () = alarm(self.agenda.next_timer()) => {}
             () = slot_freed => {}
-            changed = self.journal.ledger.changed() => self.may_be_behind = changed.map(|()| true)?,
+            changed = not_before(self.next_look, self.journal.ledger.changed()) => {
+                self.may_be_behind = changed.map(|()| true)?;
+            }
             position = board.changed(self.board_position), if waits_for_others => {
                 self.board_position = position?;
                 for holder in self.agenda.other_holders().cloned().collect::<Vec<_>>() {
@@ -184,7 +192,8 @@ impl Driver {
             };
             (place, result)
         };
-        self.running.insert(place, self.actions.spawn(performed));
+        // A task is over-aligned, and glibc seldom reuses such memory. So the task is kept small.
+        self.running.insert(place, self.actions.spawn(Box::pin(performed)));
     }
 
     fn finished(&mut self, joined: Joined) -> Result<(), Error> {
@@ -214,6 +223,14 @@ fn fail(agenda: &mut Agenda, place: Place, error: Error) -> Result<Error, Error>
     tracing::warn!(%error, "a subtask's next step failed");
     agenda.failed(place, &cut(error.message(), PIECE_BYTES), may_pass(&error), Timestamp::now());
     Ok(error)
+}
+
+pub(crate) async fn not_before<T>(time: Instant, future: impl Future<Output = T>) -> T {
+    // Even a timer that is due takes a tick.
+    if time > Instant::now() {
+        sleep_until(time).await;
+    }
+    future.await
 }
 
 async fn alarm(time: Option<Timestamp>) {

@@ -10,13 +10,13 @@ use collab_core::{
 use tokio::{
     sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
-    time::{Instant, MissedTickBehavior, interval, sleep_until},
+    time::{Instant, MissedTickBehavior, interval},
 };
 
 use super::{Node, NodeEvent, Share, share::Demands};
 use crate::{
     TurnOptions,
-    driver::Driver,
+    driver::{Driver, not_before},
     is_outage,
     journal::Journal,
     machine::Actor,
@@ -108,11 +108,6 @@ pub(super) async fn serve(
             served.insert(task, Served { driver, needed_at: Instant::now() });
         }
     }
-}
-
-async fn not_before<T>(time: Instant, future: impl Future<Output = T>) -> T {
-    sleep_until(time).await;
-    future.await
 }
 
 async fn drive(
