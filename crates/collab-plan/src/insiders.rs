@@ -90,7 +90,7 @@ impl PlanRunner {
     }
 
     async fn is_inside(&self, attempt: &Attempt) -> bool {
-        if let Some(CheckTree::Running(tree)) = &attempt.processes.check
+        if let Some(CheckTree::Running(tree)) = attempt.processes.check.as_deref()
             && let (Ok(tree), Ok(caller)) = (tree.identity(), ProcessId::current())
             && tree.contains(&caller)
         {

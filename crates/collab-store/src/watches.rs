@@ -12,11 +12,13 @@ use std::{
 use collab_core::store::{StoreError, StreamName, StreamState};
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
-/// How long a lost wake-up goes unnoticed, and how long a task outlives its last caller.
+/// How long a lost wake-up goes unnoticed, and the longest that a task outlives its last caller.
 pub(crate) const SLOW_POLL: Duration = Duration::from_secs(2);
+/// How soon a caller that has had news is back, unless it is done with the stream.
+const RETURN: Duration = Duration::from_millis(250);
 
 /// A store's way to learn of one stream's commits.
 pub(crate) trait Probe: Send + 'static {
@@ -109,8 +111,16 @@ impl Watches {
                     return;
                 }
             };
-            sender.send_if_modified(|old| std::mem::replace(old, Ok(position)) != Ok(position));
-            let is_woken = timeout(SLOW_POLL, probe.wait()).await.is_ok();
+            let is_news =
+                sender.send_if_modified(|old| std::mem::replace(old, Ok(position)) != Ok(position));
+            let is_abandoned = async {
+                sleep(RETURN).await;
+                self.remove_unused(&stream, is_awaited, RETURN)
+            };
+            let is_woken = tokio::select! {
+                woken = timeout(SLOW_POLL, probe.wait()) => woken.is_ok(),
+                true = is_abandoned, if is_news => return,
+            };
             // A look is of use only once somebody waits.
             let asked = {
                 let _subscribing = self.entries();
@@ -119,15 +129,26 @@ impl Watches {
             if let Some(asked) = asked {
                 let _ = timeout(SLOW_POLL, asked).await;
             }
-
-            let mut entries = self.entries();
-            let recent =
-                entries.get(&stream).is_some_and(|entry| entry.asked.elapsed() < SLOW_POLL);
-            if !recent && !is_awaited() {
-                entries.remove(&stream);
+            if self.remove_unused(&stream, is_awaited, SLOW_POLL) {
                 return;
             }
         }
+    }
+
+    /// Removes the stream's entry if nobody waits or has asked within `time`, and says whether it did.
+    fn remove_unused(
+        &self,
+        stream: &StreamName,
+        is_awaited: impl Fn() -> bool,
+        time: Duration,
+    ) -> bool {
+        let mut entries = self.entries();
+        let is_used =
+            is_awaited() || entries.get(stream).is_some_and(|entry| entry.asked.elapsed() < time);
+        if !is_used {
+            entries.remove(stream);
+        }
+        !is_used
     }
 
     fn entries(&self) -> MutexGuard<'_, HashMap<StreamName, Entry>> {

@@ -98,7 +98,8 @@ impl Status {
         // A holder that comes or goes while the journal is read must not look like one that died.
         let lease = journal::stream(session);
         let before = HeldLease::holder(store, &lease).await?;
-        let journal::Loaded { state, updated, .. } = journal::load(store, session).await?;
+        let (state, updated) =
+            journal::load(store, session).await.map(|it| (Box::new(it.state), it.updated))?;
         let holder = match before {
             None if !state.is_at_rest() => HeldLease::holder(store, &lease).await?,
             before => before,

@@ -1,6 +1,6 @@
 //! The names of tasks, subtasks and attempts.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ macro_rules! name {
             Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
         )]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Arc<str>);
 
         impl $name {
             /// The name as text.
@@ -31,7 +31,7 @@ macro_rules! name {
             type Error = Error;
 
             fn try_from(text: String) -> Result<Self, Error> {
-                check($kind, &text).map(|()| Self(text))
+                check($kind, &text).map(|()| Self(text.into()))
             }
         }
 

@@ -156,7 +156,7 @@ impl Subject {
             (Action::Launch, Some(host)) => {
                 Box::pin(background::launch(self, &**host, reporter)).await
             }
-            (Action::Follow, Some(_)) => background::follow(self, reporter).await,
+            (Action::Follow, Some(_)) => Box::pin(background::follow(self, reporter)).await,
             (Action::Launch | Action::Follow, None) => session::follow(self, reporter).await,
             (Action::Watch, _) => session::watch(self, reporter).await,
             (Action::AwaitRecovery, _) => return session::await_recovery(self).await,
@@ -193,7 +193,7 @@ impl Subject {
 
     async fn stop_and_save(&self, reporter: &Reporter) -> Result<(), Error> {
         let (proof, starts) = (self.stop().await?, self.attempt.processes.starts);
-        let saved = if proof.stopped() { self.save().await? } else { None };
+        let saved = if proof.stopped() { Box::pin(self.save()).await? } else { None };
         reporter.tell(News::Stopped { proof, starts, saved }).await.map(drop)
     }
 

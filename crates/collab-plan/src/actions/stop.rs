@@ -30,7 +30,7 @@ impl Subject {
     }
 
     pub(super) async fn stop_check(&self) -> Result<Option<StopReport>, Error> {
-        Ok(match &self.attempt.processes.check {
+        Ok(match self.attempt.processes.check.as_deref() {
             None => None,
             Some(CheckTree::Stopped(report)) => Some(report.clone()),
             Some(CheckTree::Running(tree)) => {

@@ -113,14 +113,14 @@ async fn prepare(
     match (due, &agenda.actor) {
         (Due::Resume, _) => Ok(news(News::Resumed)),
         (Due::Staff, _) => {
-            let continues = subtask.open().and_then(|prepared| prepared.terms.continues.as_ref());
+            let continues = subtask.open().and_then(|prepared| prepared.terms.continues.as_deref());
             let name = subtask.open().and_then(Attempt::node).unwrap_or(subtask.step.id.as_str());
             let agent =
                 stage(plans, journal, place, name, continues, transaction.inner.writes()).await?;
             Ok(news(News::Accepted(agent)))
         }
         (Due::Take(_), Actor::Node { name, .. }) => {
-            let continues = subtask.open().and_then(|offer| offer.terms.continues.as_ref());
+            let continues = subtask.open().and_then(|offer| offer.terms.continues.as_deref());
             if let Some(other) =
                 continues.map(|earlier| &earlier.agent).filter(|other| *other != name)
                 && roster::takes_work(&*plans.store, other).await?

@@ -165,7 +165,7 @@ impl Transaction<'_> {
                     | Change::Closed(_, Some(_)) = &*change
                         && let Some(CheckTree::Running(tree)) = state.subtasks[place]
                             .open()
-                            .and_then(|open| open.processes.check.as_ref())
+                            .and_then(|open| open.processes.check.as_deref())
                     {
                         self.stopped.push(tree.clone());
                     }

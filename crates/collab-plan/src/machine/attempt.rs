@@ -83,7 +83,7 @@ pub(crate) struct Opening {
     pub machine: Option<MachineId>,
     /// The earlier agent in whose conversation it goes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub continues: Option<Party>,
+    pub continues: Option<Box<Party>>,
     /// Under `[land]`, the number of the attempt that first had its worktree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<u32>,
@@ -105,7 +105,7 @@ pub(crate) struct Agent {
 pub(crate) struct Processes {
     /// Whether a background session may have been launched.
     pub launched: bool,
-    pub check: Option<CheckTree>,
+    pub check: Option<Box<CheckTree>>,
     /// How many starts there have been. A stop proof covers only those that it knew of.
     pub starts: u32,
 }

@@ -147,7 +147,7 @@ pub(crate) fn decide(state: &State, actor: &Actor, input: Input) -> Result<Vec<E
                     .land
                     .as_ref()
                     .map(|_| subtask.files.worktree.unwrap_or(subtask.number() + 1)),
-                continues: subtask.continues().cloned(),
+                continues: subtask.continues().cloned().map(Box::new),
                 proof: subtask.step.job.proof(),
             };
             let to = agent.as_ref().map(|agent| agent.party.clone());

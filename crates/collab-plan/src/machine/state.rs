@@ -50,7 +50,7 @@ pub(crate) struct Subtask {
     pub missing: usize,
     /// What a person has asked for since the latest attempt.
     pub request: Option<Request>,
-    pub stuck: Option<Stuck>,
+    pub stuck: Option<Box<Stuck>>,
     /// How many attempts have failed since a person last asked for one.
     pub failures: u32,
     pub last_failure: Option<Text>,
@@ -257,7 +257,7 @@ impl Subtask {
         self.files.apply(&change);
         match &change {
             Change::Noted(Fact::Stuck(reason) | Fact::LandingStuck(reason)) => {
-                self.stuck = Some(Stuck { reason: reason.clone(), epoch });
+                self.stuck = Some(Box::new(Stuck { reason: reason.clone(), epoch }));
             }
             Change::Noted(Fact::Unstuck) => (self.stuck, self.deferred) = (None, None),
             Change::Retried => {
@@ -371,7 +371,7 @@ impl Attempt {
             Change::Closed(mut verdict, _) => {
                 verdict.text.shrink();
                 self.report.iter_mut().for_each(|report| report.verdict.text.shrink());
-                self.processes.check.take_if(|check| matches!(check, CheckTree::Stopped(_)));
+                self.processes.check.take_if(|check| matches!(**check, CheckTree::Stopped(_)));
                 (self.phase, self.questions) = (Phase::Closed { verdict, at }, Vec::new());
             }
             Change::Noted(Fact::Taken(node)) => {
@@ -388,11 +388,11 @@ impl Attempt {
             Change::Noted(Fact::AgentStopped) => self.advance(Phase::Checking),
             Change::Noted(Fact::CheckStarted(tree)) => {
                 self.advance(Phase::Checking);
-                self.processes.check = Some(CheckTree::Running(tree));
+                self.processes.check = Some(CheckTree::Running(tree).into());
                 self.processes.starts += 1;
             }
             Change::Noted(Fact::CheckStopped(report)) => {
-                self.processes.check = Some(CheckTree::Stopped(report));
+                self.processes.check = Some(CheckTree::Stopped(report).into());
             }
             Change::Noted(Fact::Prepared { workspace, .. }) => {
                 self.phase = Phase::Prepared(workspace)

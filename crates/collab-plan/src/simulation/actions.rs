@@ -268,7 +268,9 @@ impl Running {
 
     /// Says whether the stop is proven.
     fn stop_check(&self, world: &mut World) -> bool {
-        let Some(CheckTree::Running(tree)) = &self.attempt.as_ref().unwrap().processes.check else {
+        let Some(CheckTree::Running(tree)) =
+            self.attempt.as_ref().unwrap().processes.check.as_deref()
+        else {
             return true;
         };
         let check = &mut world.checks[tree.as_value().as_u64().unwrap() as usize];

@@ -74,8 +74,8 @@ impl Session {
         &self.0.route
     }
 
-    pub(super) async fn state(&self) -> Result<State, Error> {
-        Ok(journal::load(self.store(), self.id()).await?.state)
+    pub(super) async fn state(&self) -> Result<Box<State>, Error> {
+        Ok(Box::new(journal::load(self.store(), self.id()).await?.state))
     }
 
     /// What it is doing now.
@@ -123,7 +123,8 @@ impl Session {
         let Some(Request { id, command: Command::Send { .. }, .. }) = first else {
             return Err(Error::new(Code::NoTurn, format!("session {} was not staged", self.id())));
         };
-        let start = State { seq: 0, ..self.state().await? };
+        let mut start = self.state().await?;
+        start.seq = 0;
         self.await_turn(&start, id).await
     }
 

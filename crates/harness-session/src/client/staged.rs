@@ -6,7 +6,7 @@ use super::{Session, Turn};
 use crate::{
     Prompt,
     command::{Command, Request},
-    journal::{State, inbox},
+    journal::inbox,
     refusal,
 };
 
@@ -41,7 +41,8 @@ impl Session {
             let message = format!("session {} has no staged turn {staged}", self.id());
             return Err(Error::new(Code::NoTurn, message));
         };
-        let before = State { seq, ..self.state().await? };
+        let mut before = self.state().await?;
+        before.seq = seq;
         Ok(Turn::new(self.clone(), self.await_reply(&before, request.id).await??.into_turn()?))
     }
 }

@@ -78,7 +78,8 @@ pub(crate) async fn load(store: &dyn Store, session: SessionId) -> Result<Loaded
     let cursor = Cursor::at_checkpoint(store, super::stream(session))
         .await
         .map_err(|e| named(session, e))?;
-    fold(store, session, cursor).await
+    // Boxed, so that the futures of a thousand followers stay small.
+    Box::pin(fold(store, session, cursor)).await
 }
 
 /// Folds the journal from its start, which also checks every checkpoint against the records.
