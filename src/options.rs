@@ -14,7 +14,6 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::hosts;
 
 #[derive(Debug, Clone, Default, Serialize, Args)]
-#[command(about = None, long_about = None)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct RunOptions {
     /// The model, in the host's words

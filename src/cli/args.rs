@@ -39,6 +39,8 @@ pub(super) struct Cli {
     pub lease: Span,
 }
 
+// Deferred, so that a process builds only the options of its own subcommand. A doc comment on a
+// struct of options would then replace that subcommand's description.
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 struct AcpFactory(String);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None))]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct AcpOptions {
     /// One of the agent's own modes, such as plan

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct ClaudeFactory;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None))]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct ClaudeOptions {
     /// default, acceptEdits, plan, dontAsk, auto or bypassPermissions

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct CodexFactory;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None))]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct CodexOptions {
     /// read-only, workspace-write or danger-full-access

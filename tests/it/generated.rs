@@ -68,8 +68,10 @@ fn the_reference_of_flags_is_current() {
         commands.extend(below.into_iter().rev());
         let own = text.lines().filter(|line| words.is_empty() || !shared.contains(&squeezed(line)));
         let own = own.map(str::trim_end).collect::<Vec<_>>().join("\n");
+        let own = own.replace("\nEverywhere:\n\n", "\n");
         let title = format!("collab {}", words.join(" "));
-        let own = own.trim_end().trim_end_matches("Options:").trim_end();
+        let own = own.trim_end().trim_end_matches("Everywhere:").trim_end();
+        let own = own.trim_end_matches("Options:").trim_end();
         page += &format!("\n## {}\n\n```text\n{own}\n```\n", title.trim_end());
     }
     check("docs/flags.md", &page);
