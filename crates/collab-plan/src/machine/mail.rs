@@ -202,7 +202,9 @@ impl State {
         };
         let is_unknown = lead.open().is_some_and(|open| open.doubt.is_some());
         let was_passed_over = self.mail.heard.get(&Item::Letter(question.id)) == Some(&None);
-        !lead.is_active() || lead.stuck.is_some() || is_unknown || was_passed_over
+        // An amendment can put a lead after a subtask that never completes.
+        let is_held_up = lead.stuck.is_some() || lead.missing > 0 && lead.open().is_none();
+        !lead.is_active() || is_held_up || is_unknown || was_passed_over
     }
 
     /// Whether the delegates need a slot that only the end of some turn can free.

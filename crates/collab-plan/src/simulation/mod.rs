@@ -69,6 +69,11 @@ fn a_thousand_schedules_keep_every_promise() {
 }
 
 #[test]
+fn a_question_to_a_lead_that_cannot_start_goes_to_a_person() {
+    schedule::run(18_529, false);
+}
+
+#[test]
 #[ignore = "takes minutes; run it with `cargo xtask simulate`"]
 fn many_schedules_keep_every_promise() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
