@@ -8,11 +8,7 @@ use crate::collab::{Collab, text};
 /// one, a finished task, and a session whose worker was killed with a review pending.
 #[tokio::test]
 async fn a_store_of_format_1_opens_whole() {
-    let mut collab = Collab::new();
-    collab.store = collab.file("format-1.db").display().to_string();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1.db");
-    fs::write(&collab.store, fs::read(fixture).unwrap()).unwrap();
-
+    let collab = with_fixture("format-1.db");
     let verified = collab.ok(&["verify"]).await;
     assert_eq!([&verified["streams"], &verified["records"], &verified["damaged"]], [43, 689, 0]);
 
@@ -39,4 +35,39 @@ async fn a_store_of_format_1_opens_whole() {
     collab.ok(&["run", "--host", "codex", "@@say new"]).await;
     assert_eq!(collab.ok(&["wait", "6fcaa35b"]).await, last_turn);
     assert_eq!(collab.ok(&["verify"]).await["damaged"], 0);
+}
+
+/// Real turns on Claude Code, Codex and an ACP agent, with rules and budgets. One task has landed
+/// the work of candidates, a judge and a lead, after an amendment. Another lost its coordinator
+/// while `running` was in its turn.
+#[tokio::test]
+async fn a_store_of_format_2_opens_whole_and_its_task_goes_on() {
+    let collab = with_fixture("format-2.db").with("PROC_GROUP_MACHINE", "fixture");
+    let verified = collab.ok(&["verify"]).await;
+    assert_eq!([&verified["streams"], &verified["records"], &verified["damaged"]], [41, 416, 0]);
+    assert_eq!(collab.json(&["ls"]).await.lines.len(), 11);
+    assert_eq!(collab.ok(&["wait", "acp"]).await["text"], "over ACP");
+    assert_eq!(collab.ok(&["wait", "ruled"]).await["denied"][0]["summary"], "rm allowed");
+
+    let team = collab.ok(&["task", "status", "team"]).await;
+    let [contest, lead, amended, delegate] = &team["subtasks"].as_array().unwrap()[..] else {
+        panic!("{team}")
+    };
+    assert_eq!(contest["verdict"]["candidate"], 2);
+    assert_eq!([&lead["attempt"], &amended["attempt"]], [2, 2]);
+    assert_eq!([&delegate["lead"], &team["state"]], ["lead", "completed"]);
+    assert!(text(&delegate["commit"]).starts_with("d691782c55"));
+
+    assert_eq!(collab.json(&["task", "resume", "half-run"]).await.exits(0)["state"], "completed");
+    let prompts = ["@@say done early", "@@stream 3 2000", "@@say at last"];
+    assert_eq!(prompts.map(|prompt| collab.sealed.model().times_prompted(prompt)), [0, 0, 1]);
+    assert_eq!(collab.ok(&["verify"]).await["damaged"], 0);
+}
+
+fn with_fixture(name: &str) -> Collab {
+    let mut collab = Collab::new();
+    collab.store = collab.file(name).display().to_string();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    fs::write(&collab.store, fs::read(fixture).unwrap()).unwrap();
+    collab
 }
