@@ -232,7 +232,9 @@ fn retry(state: &State, place: Place) -> Result<Vec<Change>, Refusal> {
         Stage::Completed => Err(Refusal::Completed(id())),
         _ if subtask.step.is_judge() && subtask.stuck.is_some() => Ok(vec![Fact::Unstuck.into()]),
         _ if subtask.step.is_judge() || subtask.is_outdone() => Err(Refusal::Outdated),
-        _ if subtask.declared.is_none() => Err(Refusal::Removed(subtask.step.id.clone())),
+        _ if subtask.declared.is_none() && !state.has_outdone_the_declared(place) => {
+            Err(Refusal::Removed(subtask.step.id.clone()))
+        }
         Stage::ToRun if subtask.attempt.is_none() && subtask.stuck.is_none() => {
             Err(Refusal::NeverRan(subtask.step.id.clone()))
         }

@@ -56,6 +56,13 @@ impl State {
         self.writers(place).min_by_key(rank).unwrap_or(place)
     }
 
+    /// A candidate that is dropped from the plan while it runs may still win, and then stands for a
+    /// subtask that is in the plan.
+    pub(super) fn has_outdone_the_declared(&self, place: Place) -> bool {
+        let mut rivals = self.writers(place).map(|it| &self.subtasks[it]);
+        rivals.any(|rival| rival.declared.is_some() && rival.is_outdone())
+    }
+
     /// The family's writers whose work waits, once no other is left that could join them.
     pub(crate) fn contenders(&self, place: Place) -> Vec<Place> {
         let is_in = |&it: &Place| self.subtasks[it].is_active() && !self.subtasks[it].is_outdone();

@@ -74,6 +74,11 @@ fn a_question_to_a_lead_that_cannot_start_goes_to_a_person() {
 }
 
 #[test]
+fn a_dropped_candidate_that_has_won_can_be_retried() {
+    schedule::run(64_291, false);
+}
+
+#[test]
 #[ignore = "takes minutes; run it with `cargo xtask simulate`"]
 fn many_schedules_keep_every_promise() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
