@@ -18,6 +18,11 @@ async fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
 
     let mut shell = tokio::process::Command::from(sealed.command("bash"));
     shell.arg("--norc").args(env::args().skip(1)).env("PS1", "playground$ ");
+    // The seal's terminal is too plain for a pager.
+    shell.env("PAGER", "cat");
+    eprintln!(
+        "This is a scratch repository with a scripted model. Follow docs/tutorial.md, and `exit` to leave."
+    );
     shell.env("PATH", format!("{}:{path}", built.display()));
     Ok(if shell.status().await?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -26,7 +26,7 @@ pub(super) struct Cli {
     /// Print one JSON object a line, and nothing else
     #[arg(long, global = true, help_heading = "Everywhere")]
     pub json: bool,
-    /// How long a lease outlasts its last renewal
+    /// How long a process that has gone silent keeps its session or task, before another may take over
     #[arg(
         long,
         global = true,
@@ -246,7 +246,7 @@ pub(super) struct AnswerArgs {
     /// The review's id, or a unique prefix of a waiting one
     pub review: String,
     /// The decision
-    #[arg(ignore_case = true)]
+    #[arg(ignore_case = true, value_name = "DECISION")]
     pub verdict: Verdict,
     /// With accept: the tool's edited input, or the answers by question id, as a JSON object
     #[arg(long, value_name = "JSON")]
@@ -259,10 +259,13 @@ pub(super) struct AnswerArgs {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Verdict {
     /// Go ahead
+    #[value(alias = "yes")]
     Accept,
     /// Go ahead, and do not ask the like again while this host process runs
+    #[value(alias = "always")]
     AcceptSession,
     /// Do not, and carry on with the turn
+    #[value(alias = "no")]
     Decline,
     /// Do not, and end the turn
     Cancel,

@@ -13,7 +13,7 @@ use super::{console::Console, describe, text};
 const KEYS: [(Choice, &str); 6] = [
     (Choice::Accept, "[y]es"),
     (Choice::AcceptForSession, "[a]lways"),
-    (Choice::AcceptEdited, "[e] JSON to edit the input"),
+    (Choice::AcceptEdited, "[e]dit NEW_INPUT_AS_JSON"),
     (Choice::Answers, "a JSON object"),
     (Choice::Decline, "[n]o [REASON]"),
     (Choice::Cancel, "[c]ancel the turn"),
@@ -103,6 +103,9 @@ impl Asker {
         };
         let Some(review) = self.waiting.front().cloned() else { return Ok(()) };
         let Some(decision) = self.understand(&review, typed.trim()) else {
+            if review.subject.kind != ReviewKind::Question {
+                console.note("type one of the letters in brackets, then Enter").await?;
+            }
             return self.prompt(console).await;
         };
         match self.session.answer(&review, decision).await {

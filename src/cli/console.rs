@@ -151,7 +151,7 @@ fn next_step(code: Code) -> Option<&'static str> {
         Code::ConversationArchived => "--unarchive brings it back",
         Code::StoreUnavailable | Code::NotAStore => "--store chooses another store",
         Code::StoreDamaged => "`collab verify` shows all the damage; other streams stay usable",
-        Code::UnknownTask => "a task is named by the `id` in its plan",
+        Code::UnknownTask => "a task is named by the `id` in its plan; `collab task ls` lists them",
         Code::UnknownSubtask => "`collab task status TASK` lists the subtasks",
         Code::ProofInsufficient => {
             "make sure that its processes are gone, then `collab task resolve TASK SUBTASK`"

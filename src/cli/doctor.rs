@@ -77,11 +77,13 @@ pub(super) async fn doctor(
     let line =
         Line::Containment { scope: trial.as_ref().ok().copied(), problem: trial.as_ref().err() };
     context.console.result(line, words).await?;
-    Ok(if any_host && !any_broken && store.is_ok() && config.is_ok() && trial.is_ok() {
-        Exit::Done
-    } else {
-        Exit::Unproven
-    })
+    let is_sound = !any_broken && store.is_ok() && config.is_ok() && trial.is_ok();
+    let (words, exit) = match (is_sound, any_host) {
+        (true, true) => ("ready; one usable host is enough", Exit::Done),
+        (true, false) => ("not ready: no host is usable", Exit::Unproven),
+        (false, _) => ("not ready: mend what has FAILED", Exit::Unproven),
+    };
+    context.console.note(words).await.map(|()| exit)
 }
 
 fn host_row(name: &str, diagnosis: &Diagnosis) -> String {

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use collab_api::Inbox;
 use collab_core::{Error, ReviewId, SessionId, store::Store};
+use collab_plan::{TaskState, TaskStatus, shell_word};
 use harness_session::Session;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Context, Exit, ask::Asker, line::Line, text::brief};
+use super::{Context, Exit, ask::Asker, line::Line, task, text::brief};
+
+const RECENT_TASKS: usize = 10;
+/// A long weekend.
+const RECENT: SignedDuration = SignedDuration::from_hours(4 * 24);
 
 pub(super) async fn inbox(context: &mut Context) -> Result<Exit, Error> {
     let store = context.stores.for_reading().await?;
@@ -23,7 +29,14 @@ pub(super) async fn inbox(context: &mut Context) -> Result<Exit, Error> {
         let words = || format!("{since}{}: {}\n  {}", it.kind, it.summary, it.command);
         context.console.result(Line::Waiting(it), words).await?;
     }
-    if waiting.is_empty() {
+    let failures = match &store {
+        Some(store) if !context.console.is_json() => recent_failures(context, store).await?,
+        _ => Vec::new(),
+    };
+    for failure in &failures {
+        context.console.note(failure).await?;
+    }
+    if waiting.is_empty() && failures.is_empty() {
         context.console.note("nothing waits for you").await?;
     }
     if let Some(store) = store.filter(|_| context.console.is_interactive()) {
@@ -32,6 +45,19 @@ pub(super) async fn inbox(context: &mut Context) -> Result<Exit, Error> {
         }
     }
     Ok(if problems.is_empty() { Exit::Done } else { Exit::Unproven })
+}
+
+/// A failed task waits for nobody, but the morning's first command must not pass over it.
+async fn recent_failures(context: &Context, store: &Arc<dyn Store>) -> Result<Vec<String>, Error> {
+    let newest = context.api(Arc::clone(store))?.tasks(None, RECENT_TASKS).await?.items;
+    let is_recent = |ended: Timestamp| Timestamp::now().duration_since(ended) < RECENT;
+    let failed =
+        newest.iter().filter(|it| it.state == TaskState::Failed && it.ended.is_some_and(is_recent));
+    let words = |status: &TaskStatus| {
+        let task = shell_word(status.task.as_str());
+        format!("{}\n  collab task status {task}", task::summary(status))
+    };
+    Ok(failed.map(words).collect())
 }
 
 /// Asks until the review has a decision, or the person passes it over with an empty line.

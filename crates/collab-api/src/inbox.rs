@@ -1,6 +1,6 @@
 //! All that waits for a person.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use collab_core::{
     Code, Error, ReviewId, SessionId,
@@ -74,8 +74,14 @@ impl Api {
     /// All that waits for a person. Its cost does not grow with the sessions that need nobody.
     pub async fn inbox(&self) -> Result<Inbox, Error> {
         let (catalog, mut found) = (Catalog::new(self.plans.store()), Vec::new());
+        let mut askers = HashMap::new();
         for id in self.plans.unsettled().await? {
-            found.push(async { self.plans.watch(&id).await?.status().await }.await.map(of_task));
+            let status = async { self.plans.watch(&id).await?.status().await }.await;
+            for agent in status.iter().flat_map(TaskStatus::agents) {
+                let name = format!("{id}/{}", agent.id);
+                askers.extend(agent.reviews.iter().map(|review| (review.id, name.clone())));
+            }
+            found.push(status.map(of_task));
         }
         for session in catalog.unsettled().await? {
             found.push(of_session(&catalog, session).await);
@@ -93,6 +99,11 @@ impl Api {
                 }
                 Err(error) if matches!(error.code(), Code::Unsupported | Code::Removed) => {}
                 Err(error) => inbox.problems.push(error),
+            }
+        }
+        for item in inbox.waiting.iter_mut().filter(|it| it.task.is_none()) {
+            if let Some(asker) = item.review.and_then(|review| askers.get(&review)) {
+                item.summary = format!("{asker}: {}", item.summary);
             }
         }
         inbox.waiting.sort_by_key(|it| it.since);

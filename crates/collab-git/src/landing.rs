@@ -65,6 +65,13 @@ impl LandingBuilder {
         self.open_as(uuid::Uuid::new_v4().to_string(), true).await
     }
 
+    /// Refuses what [`open`](Self::open) would refuse in the settings and the repository, and makes no branch.
+    pub async fn check(&self, owner: &str) -> Result {
+        self.settings.validate()?;
+        require_identity(&self.repository).await?;
+        Target::find(&self.repository, &self.settings, owner).await.map(drop)
+    }
+
     async fn open_as(self, owner: String, temporary: bool) -> Result<Landing> {
         let Self { store, repository, home, settings, lease_time } = self;
         settings.validate()?;

@@ -138,6 +138,13 @@ impl PlanRunner {
         self.open_in(&Repository::open(&land.checkout).await?, task, land.settings.clone()).await
     }
 
+    /// Makes those refusals, and nothing else.
+    pub(crate) async fn check_landing(&self, task: &TaskId, land: &Land) -> Result<(), Error> {
+        let (repository, settings) =
+            (Repository::open(&land.checkout).await?, land.settings.clone());
+        Landing::builder(self.store(), &repository, home()?, settings).check(task.as_str()).await
+    }
+
     async fn open_clone(&self, task: &TaskId, land: &Land) -> Result<Landing, Error> {
         let (address, remote) = (land.address.as_ref().zip(land.settings.remote.as_ref()))
             .ok_or_else(|| Error::new(Code::InvalidPlan, "the plan names no remote for nodes"))?;

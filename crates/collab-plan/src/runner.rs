@@ -160,7 +160,10 @@ impl PlanRunner {
 
     /// Makes the refusals of [`submit`](Self::submit), and stores nothing.
     pub async fn check(&self, plan: &Plan) -> Result<(), Error> {
-        self.checked(plan).await.map(drop)
+        match (self.checked(plan).await?, &plan.definition.land) {
+            (None, Some(land)) => self.check_landing(plan.id(), land).await,
+            _ => Ok(()),
+        }
     }
 
     /// Changes the plan of a task, beside a live coordinator or without one. If there is no such

@@ -30,7 +30,7 @@ pub(super) fn status(status: &TaskStatus) -> String {
 }
 
 /// One line on a whole task.
-pub(super) fn summary(status: &TaskStatus) -> String {
+pub(in crate::cli) fn summary(status: &TaskStatus) -> String {
     let done =
         status.subtasks.iter().filter(|subtask| subtask.state == SubtaskState::Completed).count();
     let state = status.state.to_string().replace('_', " ");
@@ -183,7 +183,12 @@ pub(super) fn advice(status: &TaskStatus, subtask: &SubtaskStatus) -> Vec<String
         (SubtaskState::Failed, _)
             if status.state != TaskState::Running && subtask.ended.is_some() =>
         {
-            vec![format!("{id} failed; {} has it run again", command("retry")), quoted(note)]
+            vec![
+                format!("{id} failed:"),
+                quoted(note),
+                "  mend the plan, and run it with --amend".to_owned(),
+                format!("  or ask for another attempt as it is, with {}", command("retry")),
+            ]
         }
         _ if subtask
             .reason

@@ -19,6 +19,7 @@ use collab_core::{
 pub(super) use self::work::collect_worktrees;
 use super::{Context, Exit, line::Line};
 use crate::plan::{PlanRunner, Ruling, TaskStatus};
+pub(super) use describe::summary;
 
 #[derive(Debug, Subcommand)]
 pub(super) enum TaskCommand {

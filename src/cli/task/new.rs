@@ -1,6 +1,6 @@
 //! `collab task new`.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use collab_core::{Code, Error};
 use tokio::{fs::File, io::AsyncWriteExt};
@@ -50,8 +50,12 @@ pub(super) async fn write(context: &mut Context, file: &Path) -> Result<Exit, Er
         out.flush().await
     };
     let path = file.to_string_lossy();
-    written.await.map_err(|error| {
-        Error::caused(Code::InvalidArgument, format!("cannot write {path}"), error)
+    written.await.map_err(|error: io::Error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Error::new(
+            Code::InvalidArgument,
+            format!("{path} exists; name another file, as in `collab task new other.toml`"),
+        ),
+        _ => Error::caused(Code::InvalidArgument, format!("cannot write {path}"), error),
     })?;
     let words = || format!("wrote {path}; `collab task run {}` runs it", shell_word(&path));
     context.console.result(Line::Written { path: &path }, words).await.map(|()| Exit::Done)

@@ -1,6 +1,11 @@
 //! `collab task run`, `resume` and `wait`.
 
-use std::{path::PathBuf, pin::pin, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use clap::Args;
 use collab_core::{
@@ -54,7 +59,10 @@ pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Er
     // Neither a bad plan nor a dry run makes a store.
     let found = context.stores.existing().await?.unwrap_or_else(|| Arc::new(Memory::new()));
     let plans = runner(context, found)?.config(context.config().await?);
-    let plan = plans.load_as(&args.plan, args.id).await?;
+    let plan = match plans.load_as(&args.plan, args.id).await {
+        Err(error) => return Err(unless_a_task(&plans, &args.plan, error).await),
+        Ok(plan) => plan,
+    };
     let task = plan.id().clone();
     let (mut edits, file) = (plan.left_out().await?, tokio::fs::canonicalize(&args.plan).await);
     // No agent needs the plan itself.
@@ -105,6 +113,20 @@ pub(super) async fn run(context: &mut Context, args: RunArgs) -> Result<Exit, Er
         }
         Err(error) => Err(error),
     }
+}
+
+/// All other subcommands take a task's id, so one is easily given here too.
+async fn unless_a_task(plans: &PlanRunner, file: &Path, error: Error) -> Error {
+    if let Ok(task) = file.to_string_lossy().parse::<TaskId>()
+        && !tokio::fs::metadata(file).await.is_ok_and(|found| found.is_file())
+        && Task::open(plans.store(), task.clone()).await.is_ok()
+    {
+        let command = format!("collab task resume {}", shell_word(task.as_str()));
+        let message =
+            format!("{task} is a task, and not a plan's file; `{command}` goes on with it");
+        return Error::new(error.code(), message);
+    }
+    error
 }
 
 pub(super) async fn resume(

@@ -71,6 +71,11 @@ async fn defaults_reach_only_the_hosts_that_have_them_and_a_check_gets_the_repor
     };
     for (good, bad, expected) in [
         ("sandbox =", "sandbx =", "line 4: unknown key \"sandbx\"; did you mean sandbox?"),
+        (
+            "prompt-file",
+            "depends_on = 'a'\nprompt-file",
+            "unknown key \"depends-on\"; did you mean after?",
+        ),
         ("sandbox = \"read-only\"", "after = 'a'", "line 4: after belongs to one subtask"),
         ("read-only", "none", "line 4: "),
         ("b.md", "absent.md", "line 13: cannot read "),
@@ -237,4 +242,19 @@ async fn the_attempt_after_a_rate_limit_still_learns_why_a_check_failed() {
         2,
         "the third attempt has the second's session"
     );
+}
+
+#[tokio::test]
+async fn a_dry_run_refuses_a_missing_branch_and_makes_none() {
+    let collab = Collab::new();
+    let dry_run = async |into: &str| {
+        collab.plan(
+            "t",
+            &[format!("[land]\ncheck = 'true'\n{into}\n"), subtask("a", "codex", "Work.", "")],
+        );
+        collab.json(&["task", "run", "t.toml", "--dry-run"]).await
+    };
+    dry_run("into = 'mian'").await.refused(2, "unknown_branch");
+    dry_run("").await.exits(0);
+    assert_eq!(collab.git(&["branch", "--list", "collab/*"]), "");
 }

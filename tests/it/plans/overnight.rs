@@ -118,6 +118,10 @@ async fn a_task_that_has_ended_is_left_alone_until_it_is_retried() {
     collab.json(&["task", "run", "plan.toml"]).await.exits(1);
     assert_eq!(collab.json(&["stop", "--all"]).await.lines, [Value::Null; 0]);
     assert_eq!(collab.json(&["inbox"]).await.lines, [Value::Null; 0]);
+    let for_people = collab.command(&["inbox"]).output().await.unwrap().stderr;
+    assert_eq!(for_people, b"task t: failed, 0 of 2 completed\n  collab task status t\n");
+    let mistaken = collab.json(&["task", "run", "t"]).await.refused(2, "invalid_argument");
+    assert!(mistaken.contains("`collab task resume t`"), "{mistaken}");
     collab.ok(&["task", "retry", "t"]).await;
     assert_eq!(collab.ok(&["inbox"]).await["kind"], "no_coordinator");
 }

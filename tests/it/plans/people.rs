@@ -34,7 +34,8 @@ async fn a_pipe_gets_plain_lines_and_the_command_that_answers_a_review() {
         }
     };
     let ids: Vec<_> = command.split(' ').take(2).collect();
-    collab.ok(&["answer", ids[0], ids[1], "accept"]).await;
+    assert_eq!(collab.ok(&["inbox"]).await["summary"], "t/a: touch made");
+    collab.ok(&["answer", ids[0], ids[1], "yes"]).await;
 
     let output = run.wait_with_output().await.unwrap();
     let table = String::from_utf8(output.stdout).unwrap();

@@ -28,12 +28,12 @@ enum Tried {
 }
 
 impl Target {
-    /// Finds the branch. The default one is made if it is missing.
-    pub(crate) async fn open(
+    /// Finds the branch. If the default one is missing, it also gives the commit to make it at.
+    pub(crate) async fn find(
         repository: &Repository,
         settings: &LandSettings,
         owner: &str,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<String>)> {
         let branch = settings.branch(owner);
         let remote = settings.remote.as_ref().map(|remote| remote.trim().to_owned());
         let target = Self { repository: repository.clone(), branch, remote };
@@ -48,15 +48,23 @@ impl Target {
             target.require_remote(remote).await?;
         }
         if target.find_tip().await?.is_some() {
-            return Ok(target);
+            return Ok((target, None));
         }
         let Some(head) = repository.find("HEAD").await? else {
             let message = "the repository has no commit on its current branch; make a first one";
             return Err(Error::new(Code::NoCommit, message));
         };
-        if settings.into.is_some() {
-            return Err(target.missing());
-        }
+        if settings.into.is_some() { Err(target.missing()) } else { Ok((target, Some(head))) }
+    }
+
+    /// Finds the branch. The default one is made if it is missing.
+    pub(crate) async fn open(
+        repository: &Repository,
+        settings: &LandSettings,
+        owner: &str,
+    ) -> Result<Self> {
+        let (target, start) = Self::find(repository, settings, owner).await?;
+        let Some(head) = start else { return Ok(target) };
         let guard = repository.guard("move").await?;
         let made = match &target.remote {
             Some(remote) => target.push(&guard, remote, &head).await,

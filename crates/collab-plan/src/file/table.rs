@@ -1,6 +1,9 @@
 //! A TOML table whose keys remember their lines.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use serde::{
     Deserialize, Serialize,
@@ -13,6 +16,9 @@ use toml::{
 };
 
 use crate::definition::default_keys;
+
+/// What other tools call the key `after`.
+const WORDS_FOR_AFTER: [&str; 5] = ["depends-on", "dependencies", "deps", "needs", "requires"];
 
 /// What is wrong with a plan, and at which byte of it.
 #[derive(Debug)]
@@ -198,10 +204,11 @@ impl<'a> Table<'a> {
             self.unread = Vec::new();
             return Ok(());
         };
-        let known = known();
-        let hint = match known.iter().map(|known| (strsim::osa_distance(key, known), known)).min() {
+        let known = BTreeSet::from_iter(known());
+        let meant = if WORDS_FOR_AFTER.contains(&key) { "after" } else { key };
+        let hint = match known.iter().map(|it| (strsim::osa_distance(meant, it), it)).min() {
             Some((..=2, known)) => format!("did you mean {known}?"),
-            _ => format!("the keys here are {}", known.join(", ")),
+            _ => format!("the keys here are {}", Vec::from_iter(known).join(", ")),
         };
         Err(self.fault(key, format!("unknown key {key:?}; {hint}")))
     }
