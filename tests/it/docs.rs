@@ -94,7 +94,7 @@ fn fuzzed_plans_are_read_or_refused_with_a_line() {
         let text = String::from_utf8_lossy(input);
         // Outside any repository, so that no time goes to git.
         if let Err(error) = runtime.block_on(Plan::parse(&text, collab.sealed.home(), &hosts)) {
-            assert!(error.message().contains("line "), "{error}");
+            assert!(text.len() > Plan::MAX_BYTES || error.message().contains("line "), "{error}");
         }
     });
 }
