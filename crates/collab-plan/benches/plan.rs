@@ -1,6 +1,6 @@
 //! What the plan engine adds to its sessions, on the fake host and SQLite with synced commits.
 //!
-//! Each case runs in two processes of its own: the coordinator, and one for all workers and the node.
+//! Each case runs in processes of its own: the coordinator, one for all workers, and perhaps a node.
 //! The engine's cost is the plan's time less that of the same sessions run with no plan.
 
 use std::{
@@ -60,7 +60,7 @@ impl Launcher for Workers {
 async fn main() -> Result {
     let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
     match &arguments[..] {
-        [role, folder, slots] if role == "workers" => {
+        [role, folder, slots] if role == "serve" => {
             return serve(folder.as_ref(), slots.parse().ok()).await;
         }
         [kind, size, parallel] => return run(kind, size.parse()?, parallel.parse()?).await,
@@ -107,7 +107,7 @@ fn measure(kind: &str, size: usize, parallel: usize) -> Result<[f64; 2]> {
         .map_err(|_| String::from_utf8_lossy(&output.stderr).into())
 }
 
-/// The workers' process, which is also a node if it has slots. It ends with its input.
+/// A node if it has slots, and otherwise the workers' process. It ends with its input.
 async fn serve(folder: &Path, slots: Option<NonZeroUsize>) -> Result {
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -116,11 +116,12 @@ async fn serve(folder: &Path, slots: Option<NonZeroUsize>) -> Result {
     let (store, workers) =
         (Sqlite::open(folder.join("collab.db")).await?, Workers(folder.join("workers")));
     let hosts = Hosts::new().with_host(FakeHost::new().remembering(1));
-    let listener = UnixListener::bind(&workers.0)?;
     if let Some(slots) = slots {
-        let node = Node::new(PlanRunner::new(store.clone(), workers, hosts.clone()), slots);
-        tokio::spawn(async move { node.serve(drop).await });
+        println!("ready");
+        Node::new(PlanRunner::new(store, workers, hosts), slots).serve(drop).await?;
+        return Ok(());
     }
+    let listener = UnixListener::bind(&workers.0)?;
     let worker = Worker::new(store, move |profile| hosts.from_profile(profile));
     println!("ready");
     loop {
@@ -138,11 +139,13 @@ async fn run(kind: &str, size: usize, parallel: usize) -> Result {
     let store = Sqlite::open(folder.path().join("collab.db")).await?;
     let (host, workers) = (FakeHost::new(), Workers(folder.path().join("workers")));
     let hosts = Hosts::new().with_host(host.clone());
-    let slots = if kind == "on a node" { parallel } else { 0 };
-    let mut other = Command::new(env::current_exe()?);
-    other.arg("workers").arg(folder.path()).arg(slots.to_string());
-    let mut other = other.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    io::Read::read_exact(other.stdout.as_mut().ok_or("no pipe")?, &mut [0])?;
+    let mut others = Vec::new();
+    for slots in [0].into_iter().chain((kind == "on a node").then_some(parallel)) {
+        let mut other = Command::new(env::current_exe()?);
+        other.arg("serve").arg(folder.path()).arg(slots.to_string());
+        let other = others.push_mut(other.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        io::Read::read_exact(other.stdout.as_mut().ok_or("no pipe")?, &mut [0])?;
+    }
     let started = Instant::now();
     if kind == "bare" {
         let session = async |_| {
@@ -184,5 +187,5 @@ async fn run(kind: &str, size: usize, parallel: usize) -> Result {
     let unit = if cfg!(target_os = "macos") { 1024.0 * 1024.0 } else { 1024.0 };
     let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as f64 / unit;
     println!("{:?}", [each, peak]);
-    Ok(other.wait().map(drop)?)
+    Ok(others.iter_mut().try_for_each(|other| other.wait().map(drop))?)
 }

@@ -43,7 +43,7 @@ pub(crate) struct Subject {
     epoch: u64,
     step: Arc<Step>,
     pub attempt: Attempt,
-    briefing: Option<Briefing>,
+    briefing: Option<Box<Briefing>>,
     host: Option<Box<dyn Background>>,
     sessions: SessionRunner,
     files: Files,
@@ -104,7 +104,7 @@ impl Subject {
             epoch: state.epoch,
             step: Arc::clone(&subtask.step),
             attempt,
-            briefing: job.terms.background.then(|| Briefing::of(state, place)),
+            briefing: job.terms.background.then(|| Briefing::of(state, place).into()),
             host: host.transpose()?,
             sessions: SessionRunner::new(Arc::clone(&plans.store), Arc::clone(&plans.launcher)),
         })

@@ -7,8 +7,8 @@ use collab_core::{
     task::{Decision as Answer, Outcome},
 };
 use harness_session::{
-    Catalog, Decision, Ending, Entry, Event, FailureKind, Outcome as TurnOutcome, Phase, Status,
-    Steer, SteerFate, Turn,
+    Catalog, Decision, Ending, Entry, Event, FailureKind, Outcome as TurnOutcome, Phase, Session,
+    Status, Steer, SteerFate, Turn,
 };
 use tokio::time::{Instant, sleep};
 
@@ -25,7 +25,22 @@ const MAX_DENIALS: usize = 100;
 const DENIAL_BYTES: usize = 400;
 
 pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(), Error> {
-    let (agent, session) = (subject.agent()?, subject.plans.attach(subject.session()?).await?);
+    let session = subject.plans.attach(subject.session()?).await?;
+    let mut steers = VecDeque::new();
+    let Some(turn) = start(subject, &session, reporter).await? else { return Ok(()) };
+    let outcome = follow_turn(turn, &mut steers, reporter).await?;
+    // Boxed, so that it takes no room while a thousand turns run.
+    let outcome = Box::pin(follow_steers(outcome, steers, reporter)).await?;
+    conclude(subject, &session, outcome, reporter).await
+}
+
+/// The attempt's turn, unless it will never start.
+async fn start(
+    subject: &Subject,
+    session: &Session,
+    reporter: &Reporter,
+) -> Result<Option<Turn>, Error> {
+    let agent = subject.agent()?;
     let turn = match (agent.follows, &agent.binding.run) {
         (Some(seq), Some(turn)) => session.turn_staged_as(turn.parse()?, seq).await,
         _ => session.staged_turn().await,
@@ -33,14 +48,23 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
     let turn = match turn {
         Ok(turn) => turn,
         Err(error) => {
-            return reporter.tell(News::TurnEnded(never_started(error)?.into())).await.map(drop);
+            reporter.tell(News::TurnEnded(never_started(error)?.into())).await?;
+            return Ok(None);
         }
     };
     if subject.attempt.phase == machine::Phase::Starting {
         let (conversation, run) = (session.status().await?.native_id, Some(turn.id().to_string()));
         reporter.tell(News::Started { conversation, run }).await?;
     }
-    let outcome = follow_with_steers(turn, reporter).await?;
+    Ok(Some(turn))
+}
+
+async fn conclude(
+    subject: &Subject,
+    session: &Session,
+    outcome: TurnOutcome,
+    reporter: &Reporter,
+) -> Result<(), Error> {
     // The worker is about to stop by itself, and a stop that raced it would only start another.
     // If that stop is unproven, the next action finds it so.
     if let Err(error) = session.wound_down().await
@@ -70,9 +94,12 @@ pub(super) async fn follow(subject: &Subject, reporter: &Reporter) -> Result<(),
 
 /// A steer that comes late runs as a turn of its own. That is part of the attempt's work, and has
 /// the last word unless an earlier turn has failed.
-async fn follow_with_steers(turn: Turn, reporter: &Reporter) -> Result<TurnOutcome, Error> {
-    let (mut steers, mut taken) = (VecDeque::new(), Vec::new());
-    let mut outcome = follow_turn(turn, &mut steers, reporter).await?;
+async fn follow_steers(
+    mut outcome: TurnOutcome,
+    mut steers: VecDeque<Steer>,
+    reporter: &Reporter,
+) -> Result<TurnOutcome, Error> {
+    let mut taken = Vec::new();
     while let Some(steer) = steers.pop_front() {
         if steer.fate().await? != SteerFate::Dropped {
             // A letter's steer has its id.

@@ -82,6 +82,13 @@ impl Driver {
             }
         }
 
+        let is_on_node =
+            |place: Place| state.subtasks[place].open().and_then(Attempt::node).is_some();
+        if matches!(agenda.actor, Actor::Coordinator(_))
+            && decided.iter().filter_map(|(input, _)| input.place()).any(is_on_node)
+        {
+            self.next_look = Instant::now() + RESTRAINT;
+        }
         let is_empty = transaction.is_empty;
         if is_sound && (is_empty || transaction.commit().await?) {
             replies.extend(decided.into_iter().map(|(_, reply)| (reply, Ok(true))));
@@ -92,9 +99,6 @@ impl Driver {
             back_off(self.losses).await;
         }
         self.may_be_behind |= !is_empty;
-        if !is_empty && matches!(self.agenda.actor, Actor::Coordinator(_)) {
-            self.next_look = Instant::now() + RESTRAINT;
-        }
         Ok(())
     }
 }

@@ -30,9 +30,9 @@ use crate::{
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// The most subtasks that one transaction moves.
 const BATCH: usize = 64;
-/// How long after a commit a coordinator leaves the record to others. It then closes many of the
-/// nodes' attempts at once, and seldom makes a node lose a commit.
-const RESTRAINT: Duration = Duration::from_millis(50);
+/// How long a coordinator leaves the record to the nodes after it has moved one of their attempts.
+/// It then closes many at once, and seldom makes a node lose a commit.
+const RESTRAINT: Duration = Duration::from_millis(200);
 
 type Joined = Result<(Id, (Place, Result<(), Error>)), JoinError>;
 

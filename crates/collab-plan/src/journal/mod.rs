@@ -36,7 +36,7 @@ pub(crate) struct Transaction<'a> {
     /// Trees whose stop it records, so that their receipts are no longer needed.
     stopped: Vec<TreeRecord>,
     pub is_empty: bool,
-    /// Whether it only repeats what sessions have on record, so that a power cut may take it.
+    /// Whether a power cut may take it.
     is_expendable: bool,
 }
 
@@ -158,7 +158,7 @@ impl Transaction<'_> {
         let Journal { state, party, ledger, .. } = self.journal;
         for event in events {
             self.is_empty = false;
-            self.is_expendable &= repeats_its_session(state, &event);
+            self.is_expendable &= is_expendable(state, &event);
             let envelopes = match event {
                 Event::Subtask { place, number, change } => {
                     if let Change::Noted(Fact::CheckStarted(_) | Fact::CheckStopped(_))
@@ -201,12 +201,16 @@ impl Transaction<'_> {
     }
 }
 
-/// Whether the same event would follow again from its attempt's session alone.
-fn repeats_its_session(state: &State, event: &Event) -> bool {
+/// Whether the event needs no sync of its own, because its attempt's session vouches for it.
+fn is_expendable(state: &State, event: &Event) -> bool {
     let Event::Subtask { place, change, .. } = event else { return false };
     let terms = &state.subtasks[*place].step.job.terms;
     match &**change {
         _ if terms.background => false,
+        // These are one commit with a new session, which syncs its journal before it does anything.
+        Change::Opened { to, .. } => to.is_some(),
+        Change::Accepted(agent) => agent.follows.is_none(),
+        // These would follow again from that journal.
         Change::Started { .. } | Change::Reported(_) => true,
         Change::Checked(verdict) | Change::Closed(verdict, Some(_)) => {
             verdict.is_completed() && terms.check.is_none() && state.land.is_none()
