@@ -9,9 +9,9 @@ use crate::collab::{Collab, Finished, on_both_hosts, text};
 
 on_both_hosts!(no_value_of_an_mcp_file_is_printed_or_stored);
 
-/// Codex's sandbox may write the temporary folders, so this is none of them.
+/// Codex's sandbox may write `/tmp` and `TMPDIR`, and this checkout may lie in either.
 fn outside() -> TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+    tempfile::tempdir_in("/var/tmp").unwrap()
 }
 
 /// Runs a turn on Codex and accepts its one review.
