@@ -51,8 +51,8 @@ pub async fn removal_wakes_a_follower(store: &dyn Store) {
 
 /// As happens to one branch of a `select!` while another's handler uses the store.
 pub async fn a_call_that_is_begun_and_not_polled_holds_up_no_other(store: &dyn Store) {
-    // The second waits for its turn behind the first.
-    let mut neglected = [store.key("a"), store.key("b")].map(maybe_done);
+    // So many that one has to wait for its turn behind another.
+    let mut neglected: Vec<_> = (0..100).map(|_| maybe_done(store.key("a"))).collect();
     for call in &mut neglected {
         call.now_or_never();
     }
