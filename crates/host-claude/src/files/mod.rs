@@ -182,11 +182,16 @@ fn describe(id: ConversationId, path: PathBuf, holders: &Holders) -> io::Result<
 
 /// One of the host's small JSON files, unless it is missing or being rewritten.
 fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let bytes = read_small(path)?;
+    parse_line(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok()
+}
+
+fn read_small(path: &Path) -> Option<Vec<u8>> {
     const MOST_BYTES: u64 = 16 * 1024 * 1024;
     modified(path)?;
     let mut bytes = Vec::new();
     File::open(path).ok()?.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
-    parse_line(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok()
+    Some(bytes)
 }
 
 /// `None` for anything but a regular file: opening a pipe would block.

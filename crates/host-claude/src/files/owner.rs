@@ -5,8 +5,9 @@ use std::{io, path::Path};
 
 use harness_session::host::Owner;
 use proc_group::{Liveness, ProcessId};
+use serde::Deserialize;
 
-use super::{ConversationId, entries, read_json};
+use super::{ConversationId, entries, read_small};
 use crate::wire::tolerant;
 
 tolerant! {
@@ -27,7 +28,7 @@ impl Holders {
     pub(super) fn read(home: &Path) -> io::Result<Self> {
         let mut paths = entries(&home.join("sessions"))?;
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-        Ok(Self(paths.iter().filter_map(|path| read_json(path)).collect()))
+        Ok(Self(paths.iter().filter_map(|path| Note::read(path)).collect()))
     }
 
     /// Of several, the one that is most likely to run.
@@ -52,6 +53,12 @@ impl Holders {
 }
 
 impl Note {
+    /// The host writes over its note and shortens the file afterwards, so the end of the last
+    /// note may follow this one.
+    fn read(path: &Path) -> Option<Self> {
+        Self::deserialize(&mut serde_json::Deserializer::from_slice(&read_small(path)?)).ok()
+    }
+
     /// The process that wrote it, if that still runs. An error if that cannot be told from here.
     fn process(&self) -> io::Result<Option<ProcessId>> {
         let here = ProcessId::current()?;

@@ -25,7 +25,7 @@ async fn a_live_holder_blocks_a_resume_and_a_stale_or_reused_pid_does_not() {
         Driver::open(&claude, &sealed, Start::Resume(id.to_uppercase()), Settings::new()).await
     };
 
-    // Under load, the host's note of its session can lag behind the end of its first turn.
+    // The host does not wait for its note to be written.
     let noted = async { while claude.inspect(&id).await.unwrap().owner.is_none() {} };
     tokio::time::timeout(collab_testkit::HANG_GUARD, noted).await.unwrap();
     assert_eq!(alive().await, Some(true));
@@ -45,6 +45,8 @@ async fn a_live_holder_blocks_a_resume_and_a_stale_or_reused_pid_does_not() {
         fs::write(&path, note.to_string()).unwrap();
         assert_eq!(alive().await, expected, "{field}");
     }
+    fs::write(&path, format!("{note}\"waiting\"}}")).unwrap();
+    assert_eq!(alive().await, Some(false), "a note that has not been shortened yet counts");
     assert_eq!(resume().await.unwrap().id(), id);
 }
 

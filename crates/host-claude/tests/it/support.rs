@@ -184,6 +184,10 @@ impl Driver {
 
     /// Kills the host, and gives the conversation's id.
     pub(crate) async fn kill(self) -> String {
+        // The connection would close the host's input first, at which it may tidy up and leave.
+        assert!(
+            self.connection.tree().identity().unwrap().stop(Grace::none()).await.report().stopped()
+        );
         assert!(self.connection.stop(Grace::none()).await.stopped());
         self.id()
     }

@@ -175,6 +175,10 @@ impl Link {
     }
 
     pub(crate) async fn kill(&self) {
+        // The connection would close the host's input first, at which it may tidy up and leave.
+        assert!(
+            self.connection.tree().identity().unwrap().stop(Grace::none()).await.report().stopped()
+        );
         assert!(self.connection.stop(Grace::none()).await.stopped());
     }
 }
