@@ -9,6 +9,8 @@ pub(crate) struct Agent {
     pub tested_version: Option<&'static str>,
     /// The variable that says where it keeps its conversations, and that place under `HOME` by default.
     pub home: (&'static str, &'static str),
+    /// Whether two that start at once can fail each other, as they set up one database.
+    pub starts_alone: bool,
     /// What it needs to be safe.
     pub variables: &'static [(&'static str, &'static str)],
     /// It serves its sessions on a port, to anyone unless this variable holds a password.
@@ -38,6 +40,7 @@ pub(crate) const OTHER: Agent = Agent {
     install: "",
     tested_version: None,
     home: ("HOME", ""),
+    starts_alone: false,
     variables: &[],
     password_variable: None,
     project_files: &[],
@@ -58,6 +61,7 @@ pub(crate) const OPENCODE: Agent = Agent {
     install: "npm install --global opencode-ai",
     tested_version: Some("1.19.5"),
     home: ("XDG_DATA_HOME", ".local/share"),
+    starts_alone: true,
     // By default it allows everything, and of its rules the last that fits wins. Keys that are also
     // under `tools` come before the user's, and these spellings replace none of theirs. So a `deny`
     // of the user's still holds. An MCP tool is named SERVER_TOOL.

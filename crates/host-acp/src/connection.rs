@@ -51,18 +51,17 @@ pub(crate) async fn start(host: &Acp, launch: Launch) -> Result<Started, Error> 
     servers.extend(launch.own_server.clone().map(|own| (McpServer::OWN.to_owned(), own)));
     let lock = Mutex::new(match &launch.start {
         Start::New => None,
-        Start::Resume(conversation) => Some(Lock::take(host, conversation).await?),
+        Start::Resume(conversation) => Some(Lock::on_conversation(host, conversation).await?),
         Start::Fork { .. } => return Err(Feature::Fork.refusal(&host.name)),
     });
-    let spawned = launch::command_in(host, &launch.cwd).await?.keep_receipt().spawn().await;
+    let mut command = launch::command_in(host, &launch.cwd).await?;
     let gate = Gate {
         cwd: launch.cwd.clone(),
         accepts_edits: permissions.accept_edits == Some(true),
         has_own_server: launch.own_server.is_some(),
         ..Gate::default()
     };
-    let (link, events) =
-        Link::new(host, spawned.map_err(|it| host.program.spawn_error(&it))?, gate);
+    let (link, events) = Link::start(host, command.keep_receipt(), gate).await?;
     let (host, greeting) = (host.clone(), OnceLock::new());
     let connection = AcpConnection { host, link, launch, permissions, servers, greeting, lock };
     Ok(Started::new(Arc::new(connection), events).hiding(secrets))
@@ -106,7 +105,7 @@ impl AcpConnection {
             let opened = reply.map_err(|fault| self.link.refusal("a new conversation", &fault))?;
             let unnamed = || Error::new(Code::HostProtocol, "the new conversation has no id");
             let id = opened["sessionId"].as_str().ok_or_else(unnamed)?.to_owned();
-            *self.lock.lock().await = Some(Lock::take(&self.host, &id).await?);
+            *self.lock.lock().await = Some(Lock::on_conversation(&self.host, &id).await?);
             self.link.bind(&id, true);
             return Ok((id, opened));
         };

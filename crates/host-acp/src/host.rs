@@ -149,9 +149,7 @@ impl Acp {
     async fn version(&self) -> Result<String, Error> {
         let mut command = launch::command(self)?;
         // Not in the user's folder, whose configuration nobody has trusted.
-        let spawned = command.current_dir("/").spawn().await;
-        let tree = spawned.map_err(|error| self.program.spawn_error(&error))?;
-        let (link, _) = Link::new(self, tree, Gate::default());
+        let (link, _) = Link::start(self, command.current_dir("/"), Gate::default()).await?;
         let greeting = link.initialize().await;
         link.stop(Grace::none()).await;
         Ok(greeting?.version())

@@ -11,7 +11,7 @@ use harness_session::{
     Choice, Decision,
     host::{HostEvent, describe_exit, parse_line, with_stderr},
 };
-use proc_group::{Grace, StopReport, Tree};
+use proc_group::{Command, Grace, StopReport, Tree};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Acp,
     agents::Agent,
+    lock::Lock,
     review::{Gate, Request, describe, likeness},
     turn::Turn,
     wire::{self, Ask, Fault, Greeting, Message},
@@ -50,6 +51,8 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    /// Held until the agent has greeted us or ended.
+    starting: Option<Lock>,
     last_id: u64,
     waiters: HashMap<u64, oneshot::Sender<Reply>>,
     has_ended: bool,
@@ -70,13 +73,19 @@ impl State {
 }
 
 impl Link {
-    /// Starts to read. The events must be received or dropped, or else the agent is held up.
-    pub(crate) fn new(host: &Acp, tree: Tree, gate: Gate) -> (Self, mpsc::Receiver<HostEvent>) {
+    /// Starts the agent. The events must be received or dropped, or else it is held up.
+    pub(crate) async fn start(
+        host: &Acp,
+        command: &mut Command,
+        gate: Gate,
+    ) -> Result<(Self, mpsc::Receiver<HostEvent>), Error> {
+        let starting = Lock::on_starting(host).await?;
+        let tree = command.spawn().await.map_err(|error| host.program.spawn_error(&error))?;
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
-        let state = Mutex::new(State { gate, ..State::default() });
+        let state = Mutex::new(State { starting, gate, ..State::default() });
         let shared = Arc::new(Shared { name: host.name.clone(), agent: host.agent, tree, state });
         let reader = tokio::spawn(Arc::clone(&shared).read(sender));
-        (Self { shared, _reader: AbortOnDropHandle::new(reader) }, events)
+        Ok((Self { shared, _reader: AbortOnDropHandle::new(reader) }, events))
     }
 
     pub(crate) fn tree(&self) -> &Tree {
@@ -88,6 +97,7 @@ impl Link {
         let client = json!({"name": "collab", "version": env!("CARGO_PKG_VERSION")});
         let offer = json!({"protocolVersion": wire::VERSION, "clientCapabilities": {}, "clientInfo": client});
         let reply = self.request("initialize", offer).await?;
+        self.shared.state().starting = None;
         let greeting =
             Greeting::deserialize(reply.map_err(|fault| self.refusal("to start", &fault))?);
         greeting.ok().filter(|greeting| greeting.protocol_version == wire::VERSION).ok_or_else(
@@ -214,6 +224,7 @@ impl Shared {
     async fn read(self: Arc<Self>, events: mpsc::Sender<HostEvent>) {
         let broken = self.relay(&events).await.err();
         self.state().has_ended = true;
+        self.state().starting = None;
         self.state().waiters.clear();
         let why = match broken {
             Some(error) => error,

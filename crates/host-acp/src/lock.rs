@@ -1,15 +1,21 @@
-//! Keeping two sessions off one conversation, since no agent does.
+//! Locks between sessions that the agents lack: on a conversation, and on starting.
 
 use std::{
     fs::{self, File, TryLockError},
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use collab_core::{Code, Digest, Error};
+use tokio::time::{Instant, sleep};
 
 use crate::Acp;
+
+/// After this an agent starts out of turn, so that one which hangs does not stop the rest.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(25);
 
 /// The system releases it when its process dies.
 #[derive(Debug)]
@@ -19,26 +25,44 @@ pub(crate) struct Lock {
 }
 
 impl Lock {
-    pub(crate) async fn take(host: &Acp, conversation: &str) -> Result<Self, Error> {
+    pub(crate) async fn on_conversation(host: &Acp, id: &str) -> Result<Self, Error> {
+        Self::take(host, "conversations", id.as_bytes()).await?.ok_or_else(|| {
+            Error::new(Code::ConversationInUse, format!("another session holds conversation {id}"))
+        })
+    }
+
+    /// Waits until no other agent with the same home is starting, if this one needs that.
+    pub(crate) async fn on_starting(host: &Acp) -> Result<Option<Self>, Error> {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        while host.agent.starts_alone && Instant::now() < deadline {
+            let home = host.program.home()?.into_os_string();
+            match Self::take(host, "starts", home.as_encoded_bytes()).await? {
+                None => sleep(POLL).await,
+                lock => return Ok(lock),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `None` if someone else has it.
+    async fn take(host: &Acp, folder: &str, key: &[u8]) -> Result<Option<Self>, Error> {
         let home = host
             .program
             .variable("HOME")
             .map_or_else(|| host.program.home(), |it| Ok(it.into()))?;
-        // The agent chose the id, so it is no part of the path.
-        let name = Digest::of_parts([host.name.as_bytes(), conversation.as_bytes()]);
-        let path = home.join(".local/state/collab/conversations").join(name.to_string());
+        // An agent may have chosen the key, so it is no part of the path.
+        let name = Digest::of_parts([host.name.as_bytes(), key]);
+        let folder = home.join(".local/state/collab").join(folder);
+        let path = folder.join(name.to_string());
         let locked = tokio::task::spawn_blocking(move || Self::try_at(&path)).await;
-        locked.unwrap_or_else(|error| Err(TryLockError::Error(error.into()))).map_err(|error| {
-            match error {
-                TryLockError::WouldBlock => Error::new(
-                    Code::ConversationInUse,
-                    format!("another session holds conversation {conversation}"),
-                ),
-                TryLockError::Error(error) => {
-                    Error::caused(Code::Io, "cannot lock the conversation", error)
-                }
+        match locked.unwrap_or_else(|error| Err(TryLockError::Error(error.into()))) {
+            Ok(lock) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => {
+                let what = format!("cannot lock a file in {}", folder.display());
+                Err(Error::caused(Code::Io, what, error))
             }
-        })
+        }
     }
 
     fn try_at(path: &Path) -> Result<Self, TryLockError> {

@@ -193,3 +193,13 @@ pub(crate) async fn a_budget_holds_or_is_refused(name: &str) {
     assert!((2..=4).contains(&sealed.model().requests().len()));
     session.close().await.unwrap();
 }
+
+pub(crate) async fn several_start_at_once_in_a_new_home(name: &str) {
+    let (sealed, host) = sealed(name);
+    let say = async || {
+        let session = builder(&sealed, &host).open().await.unwrap();
+        assert_eq!(run(&session, "@@say hi", Decision::Cancel).await.1.text(), "hi");
+        session.close().await.unwrap();
+    };
+    tokio::join!(say(), say(), say());
+}

@@ -51,5 +51,6 @@ on_each_agent!(
     a_projects_configuration_runs_nothing_until_it_is_trusted,
     a_conversation_goes_on_after_a_first_turn_that_was_cut_and_has_one_holder,
     no_port_lets_anyone_in,
+    several_start_at_once_in_a_new_home,
     a_budget_holds_or_is_refused,
 );
