@@ -35,10 +35,13 @@ pub(crate) async fn real_file(role: &str, path: &Path) -> Result<(PathBuf, u64),
 }
 
 async fn resolve(path: &Path) -> io::Result<(PathBuf, Metadata)> {
-    let real = tokio::fs::canonicalize(path).await?;
-    if real.to_str().is_none() {
-        return Err(io::Error::other("its path is not UTF-8"));
-    }
-    let metadata = tokio::fs::metadata(&real).await?;
-    Ok((real, metadata))
+    let path = path.to_owned();
+    tokio::task::spawn_blocking(move || {
+        let real = path.canonicalize()?;
+        if real.to_str().is_none() {
+            return Err(io::Error::other("its path is not UTF-8"));
+        }
+        real.metadata().map(|metadata| (real, metadata))
+    })
+    .await?
 }

@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 64;
 ///
 /// Its digest covers all but its id and its time, so a sender that restarts and builds the same
 /// message under the same id sends a duplicate.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Envelope {
     /// Unique within the task.
     id: MessageId,
@@ -26,6 +26,16 @@ pub struct Envelope {
     time: Timestamp,
     /// SHA-256 of the canonical JSON (RFC 8785) of all fields but `id`, `time` and `digest`.
     digest: Digest,
+    /// Whether this process computed the digest, which is costly, so that it needs no check.
+    #[serde(skip)]
+    is_built_here: bool,
+}
+
+impl PartialEq for Envelope {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id, content, time, digest, is_built_here: _ } = self;
+        (id, content, time, digest) == (&other.id, &other.content, &other.time, &other.digest)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +82,8 @@ impl Envelope {
         let (subtask, attempt) = about.map(|id| (id.subtask.clone(), id.number)).unzip();
         let content =
             Content { task, from, to: None, epoch, subtask, attempt, reply_to: None, body };
-        Self { id: MessageId::next(), time: Timestamp::now(), digest: content.digest(), content }
+        let (id, time) = (MessageId::next(), Timestamp::now());
+        Self { id, time, digest: content.digest(), content, is_built_here: true }
     }
 
     /// Sets the id. One that is [derived](MessageId::derived) makes it safe to send again.
@@ -158,7 +169,7 @@ impl Envelope {
                 "the envelope takes {size} bytes, and the limit is {limit}; keep the bulk as evidence"
             )));
         }
-        if self.content.digest() != self.digest {
+        if !self.is_built_here && self.content.digest() != self.digest {
             return Err(invalid("the envelope does not match its digest".into()));
         }
         let unreal = match self.body() {
