@@ -4,7 +4,6 @@
 //! The engine's cost is the plan's time less that of the same sessions run with no plan.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
     env,
     ffi::OsString,
     fs, io,
@@ -76,19 +75,10 @@ async fn main() -> Result {
         large / 10
     );
     println!("|---|---|---|---|---|---|---|");
-    let mut bare = HashMap::new();
     for (kind, parallel) in CASES.into_iter().chain(SERIAL_CASES.into_iter().filter(|_| is_serial))
     {
-        let (at_once, mut costs) = (if kind.starts_with("one") { 1 } else { parallel }, Vec::new());
-        for size in [large / 10, large] {
-            if let Entry::Vacant(unmeasured) = bare.entry((size, at_once)) {
-                unmeasured.insert(measure("bare", size, at_once)?);
-            }
-            let ([total, peak], [alone, _]) =
-                (measure(kind, size, parallel)?, bare[&(size, at_once)]);
-            costs.push((total - alone, total, alone, peak));
-        }
-        let [(small, small_total, ..), (large, total, alone, peak)] = costs[..] else { continue };
+        let [small, small_total, ..] = compare(kind, large / 10, parallel)?;
+        let [large, total, alone, peak] = compare(kind, large, parallel)?;
         // A difference near zero would make any ratio noise, so this is of the whole times.
         let ratio = total / small_total;
         println!(
@@ -96,6 +86,22 @@ async fn main() -> Result {
         );
     }
     Ok(())
+}
+
+/// The engine's ms for each subtask, the plan's and the sessions' alone, from the middle one of
+/// three pairs of runs. Then the highest peak of memory.
+fn compare(kind: &str, size: usize, parallel: usize) -> Result<[f64; 4]> {
+    let (at_once, mut pairs) = (if kind.starts_with("one") { 1 } else { parallel }, Vec::new());
+    let mut highest = 0.0_f64;
+    for _ in 0..3 {
+        let ([alone, _], [total, peak]) =
+            (measure("bare", size, at_once)?, measure(kind, size, parallel)?);
+        pairs.push([total - alone, total, alone]);
+        highest = highest.max(peak);
+    }
+    pairs.sort_by(|one, other| one[0].total_cmp(&other[0]));
+    let [engine, total, alone] = pairs[1];
+    Ok([engine, total, alone, highest])
 }
 
 /// The ms for each subtask, and the peak of memory in MiB.

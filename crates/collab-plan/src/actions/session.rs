@@ -80,8 +80,13 @@ async fn conclude(
             {
                 report.verdict.outcome = Outcome::Deferred;
             }
-            let news = match subject.runner().proof(&subject.target()?).await {
-                Ok(proof) if proof.stopped() => News::WoundDown(report, proof),
+            // A worktree has to be saved first, which is the work of a stop.
+            let proof = match subject.attempt.terms.worktree {
+                None => subject.runner().proof(&subject.target()?).await.ok(),
+                Some(_) => None,
+            };
+            let news = match proof {
+                Some(proof) if proof.stopped() => News::WoundDown(report, proof),
                 _ => News::TurnEnded(report),
             };
             reporter.tell(news).await.map(drop)

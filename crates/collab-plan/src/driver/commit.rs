@@ -1,9 +1,9 @@
 //! One transaction: the news that has come in, and as many starts as there are slots for.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use collab_core::{Code, Error, task::back_off};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{BATCH, Driver, RESTRAINT, fail};
 use crate::{
@@ -14,6 +14,11 @@ use crate::{
     roster,
     staging::{require_means, stage},
 };
+
+/// How often a coordinator that gives way looks whether anyone is still at work.
+const GLANCE: Duration = Duration::from_millis(2);
+/// By then a writer makes one start at a time, and its back-off is at its longest.
+const MOST_LOSSES: u32 = 8;
 
 impl Driver {
     pub(super) async fn commit(&mut self) -> Result<(), Error> {
@@ -35,7 +40,8 @@ impl Driver {
                 later.push_back((input, reply));
                 continue;
             }
-            match decide(state, &agenda.actor, input.clone()) {
+            let events = decide(state, &agenda.actor, input.clone());
+            match events.inspect(|events| batch.count_freed(state, &agenda.actor, events)) {
                 Ok(events) => match transaction.add(events).await {
                     Ok(()) => decided.push((input, reply)),
                     Err(error) => {
@@ -56,7 +62,8 @@ impl Driver {
         let limit = batch.len() + (BATCH >> self.losses.min(BATCH.ilog2()));
         for _ in batch.len()..limit {
             let may_take = node.as_mut().is_none_or(|node| {
-                agenda.oldest_offer(state, &batch).is_some_and(|offered| node.reserve(offered))
+                let oldest = agenda.oldest_offer(state, &batch);
+                oldest.is_some_and(|offered| node.reserve(offered, batch.has_freed_slot()))
             });
             let Some((place, due)) =
                 is_sound.then(|| agenda.next_start(state, &batch, may_take)).flatten()
@@ -92,13 +99,30 @@ impl Driver {
         let is_empty = transaction.is_empty;
         if is_sound && (is_empty || transaction.commit().await?) {
             replies.extend(decided.into_iter().map(|(_, reply)| (reply, Ok(true))));
-            self.losses = if is_empty { self.losses } else { 0 };
+            self.losses = self.losses.saturating_sub((!is_empty).into());
         } else {
             decided.into_iter().rev().for_each(|submission| undecided.push_front(submission));
-            self.losses += 1;
-            back_off(self.losses).await;
+            self.losses = MOST_LOSSES.min(self.losses + 1);
+            self.give_way().await?;
         }
         self.may_be_behind |= !is_empty;
+        Ok(())
+    }
+
+    /// Waits after a lost commit. A coordinator stops waiting once no attempt is at work, because
+    /// the nodes that it gives way to are then waiting for its offers.
+    async fn give_way(&mut self) -> Result<(), Error> {
+        let mut pause = pin!(back_off(self.losses));
+        self.may_be_behind = true;
+        while timeout(GLANCE, &mut pause).await.is_err() {
+            if self.node.is_none() {
+                self.journal.catch_up(|place| self.agenda.touch(place)).await?;
+                if self.journal.state.slots_in_use() == 0 {
+                    self.losses = 0;
+                    break;
+                }
+            }
+        }
         Ok(())
     }
 }

@@ -47,7 +47,7 @@ pub(crate) struct Driver {
     undecided: VecDeque<Submission>,
     replies: Vec<(Reply, Result<bool, Error>)>,
     may_be_behind: bool,
-    /// How many commits in a row another writer has beaten.
+    /// How many more of its recent commits were beaten by another writer than went through.
     losses: u32,
     /// Before then, it is not woken by another's commit.
     next_look: Instant,

@@ -96,6 +96,8 @@ impl Agenda {
         for place in std::mem::take(&mut self.touched) {
             self.review_one(state, place, now, &mut orders);
         }
+        // An attempt leaves its slot before the next one is seen in it.
+        orders.sort_by_key(|order| matches!(order, Order::Attending(..)));
         orders
     }
 
@@ -201,7 +203,7 @@ impl Agenda {
         batch: &Batch,
         may_take: bool,
     ) -> Option<(Place, Due)> {
-        let has_slot = state.free_slots() > batch.slots_taken;
+        let has_slot = batch.has_slot(state);
         let place = match self.to_take.first() {
             Some(_) if has_slot && may_take => self.to_take.pop_first()?.1,
             _ => self
@@ -276,10 +278,7 @@ impl Agenda {
 
     /// When the oldest offer was made that a node could take now.
     pub(crate) fn oldest_offer(&self, state: &State, batch: &Batch) -> Option<Timestamp> {
-        self.to_take
-            .first()
-            .filter(|_| state.free_slots() > batch.slots_taken)
-            .map(|&(offered, _)| offered)
+        self.to_take.first().filter(|_| batch.has_slot(state)).map(|&(offered, _)| offered)
     }
 
     pub(crate) fn attended(&self) -> usize {
@@ -292,7 +291,7 @@ impl Agenda {
 
     /// Whether a review or a start would do something now.
     pub(crate) fn has_news(&self, state: &State) -> bool {
-        let can_start = state.free_slots() > 0 && self.to_start.first().is_some();
+        let can_start = state.slots_in_use() < state.parallel && self.to_start.first().is_some();
         can_start || !self.touched.is_empty() || self.to_offer.first().is_some()
     }
 

@@ -210,6 +210,6 @@ impl State {
     /// Whether the delegates need a slot that only the end of some turn can free.
     pub(crate) fn lack_a_slot(&self, delegates: &[Place]) -> bool {
         let mut members = delegates.iter().flat_map(|&it| self.graph.family(it));
-        self.free_slots() == 0 && members.all(|it| self.subtasks[it].load() == (0, 0))
+        self.slots_in_use() >= self.parallel && members.all(|it| self.subtasks[it].load() == (0, 0))
     }
 }

@@ -167,9 +167,9 @@ impl State {
         0..self.subtasks.len()
     }
 
-    /// How many more attempts may begin work. Up to `parallel` may wait for a person without a slot.
-    pub(crate) fn free_slots(&self) -> usize {
-        self.parallel.saturating_sub(self.working + self.asking.saturating_sub(self.parallel))
+    /// Up to `parallel` attempts may wait for a person without a slot.
+    pub(crate) fn slots_in_use(&self) -> usize {
+        self.working + self.asking.saturating_sub(self.parallel)
     }
 
     pub(crate) fn attempt_id(&self, place: Place, number: u32) -> AttemptId {

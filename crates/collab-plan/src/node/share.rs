@@ -72,14 +72,16 @@ impl Share {
     }
 
     /// Takes a slot for an offer of this age, if one is free and no other task has an older offer.
-    pub(crate) fn reserve(&mut self, offered: Timestamp) -> bool {
+    /// With `is_swap`, it is the slot of an attempt of this task that ends in the same commit.
+    pub(crate) fn reserve(&mut self, offered: Timestamp, is_swap: bool) -> bool {
         self.demands.send_if_modified(|Demands { slots, tasks: all }| {
-            let is_full = all.values().map(|demand| demand.attended).sum::<usize>() >= *slots;
+            let attended: usize = all.values().map(|demand| demand.attended).sum();
+            let is_full = attended.saturating_sub(is_swap.into()) >= *slots;
             let is_older = |(task, demand): (&TaskId, &Demand)| {
                 *task != self.task && demand.oldest_offer.is_some_and(|other| other < offered)
             };
             let is_turn = !is_full && !all.iter().any(is_older);
-            all.entry(self.task.clone()).or_default().attended += usize::from(is_turn);
+            all.entry(self.task.clone()).or_default().attended += usize::from(is_turn && !is_swap);
             is_turn
         })
     }
@@ -98,5 +100,26 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.demands.send_modify(|all| _ = all.tasks.remove(&self.task));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_swap_needs_no_free_slot_but_heeds_a_drain_and_an_older_offer() {
+        let demands = watch::Sender::new(Demands { slots: 1, ..Demands::default() });
+        let share = |task: &str| Share::new(task.parse().unwrap(), &demands, mpsc::channel(1).0);
+        let (mut own, now) = (share("own"), Timestamp::UNIX_EPOCH);
+        assert!(own.reserve(now, false) && !own.reserve(now, false));
+        assert!(own.reserve(now, true));
+        assert_eq!(demands.borrow().tasks[&own.task].attended, 1);
+
+        let older = share("older");
+        assert!(!own.reserve(now, true));
+        drop(older);
+        demands.send_modify(|all| all.slots = 0);
+        assert!(!own.reserve(now, true));
     }
 }

@@ -137,6 +137,7 @@ impl Process {
             }
             match decide(&self.state, &self.agenda.actor, input.clone()) {
                 Ok(events) => {
+                    batch.count_freed(&self.state, &self.agenda.actor, &events);
                     prepared.events.extend(events);
                     prepared.inputs.push((input, serial));
                 }

@@ -53,7 +53,14 @@ impl World {
                         && open.doubt.is_none()
                 })
         };
-        let live = self.state.subtasks.iter().filter(is_live);
+        // A node may give an attempt's slot to the next in the commit that reports its end.
+        let ends = |place: &Place| {
+            let is_end = |event: &Event| matches!(event, Event::Subtask { place: at, change, .. } if at == place && matches!(**change, Change::Checked(_)));
+            self.state.subtasks[*place].open().is_some_and(|open| open.node().is_some())
+                && events.iter().take_while(|event| !begins(event)).any(is_end)
+        };
+        let staying = self.state.places().filter(|place| !ends(place));
+        let live = staying.map(|place| &self.state.subtasks[place]).filter(is_live);
         let asking =
             live.clone().filter(|subtask| !subtask.open().unwrap().questions.is_empty()).count();
         let (begun, parallel) = (events.iter().filter(begins).count(), self.state.parallel);
