@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-/// How long a lost wake-up goes unnoticed, and the longest that a task outlives its last caller.
+/// How long a lost wake-up goes unnoticed. A task outlives its last caller by at most twice this.
 pub(crate) const SLOW_POLL: Duration = Duration::from_secs(2);
 /// How soon a caller that has had news is back, unless it is done with the stream.
 const RETURN: Duration = Duration::from_millis(250);

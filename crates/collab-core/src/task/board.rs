@@ -150,20 +150,20 @@ impl Board {
 
 #[derive(Debug, Default)]
 pub(super) struct Held {
-    open: BTreeMap<AttemptId, Holding>,
+    open: BTreeMap<AttemptId, Listing>,
     claims: ClaimIndex,
     placed: BTreeMap<TaskId, BTreeSet<AttemptId>>,
 }
 
 #[derive(Debug)]
-struct Holding {
+struct Listing {
     assignee: Option<Party>,
     claims: Vec<Claim>,
     /// Shared, because a plan may make thousands of offers with the same one.
     placement: Arc<Value>,
 }
 
-fn attempt((id, holding): (&AttemptId, &Holding)) -> OpenAttempt {
+fn attempt((id, holding): (&AttemptId, &Listing)) -> OpenAttempt {
     OpenAttempt {
         id: id.clone(),
         assignee: holding.assignee.clone(),
@@ -190,7 +190,7 @@ impl Held {
             Some((_, before)) if *before.placement == placement => Arc::clone(&before.placement),
             _ => Arc::new(placement),
         };
-        self.open.insert(id, Holding { assignee, claims, placement });
+        self.open.insert(id, Listing { assignee, claims, placement });
     }
 }
 
