@@ -17,6 +17,10 @@ use super::{
 };
 use crate::{Reason, ReasonCode};
 
+/// Busy nodes can end attempts faster than a coordinator gets to close them, and each closing takes
+/// memory. The simulator's plans are small, so it meets a lower limit.
+const MOST_CLOSINGS: usize = if cfg!(test) { 1 } else { 128 };
+
 #[derive(Debug)]
 pub(crate) struct Agenda {
     pub actor: Actor,
@@ -32,6 +36,9 @@ pub(crate) struct Agenda {
     /// An offer needs no slot until it is taken, and a prepared attempt has one.
     to_offer: Queue,
     to_take: BTreeSet<(Timestamp, Place)>,
+    /// Attempts that nodes are done with: those that are being closed, and those that wait for it.
+    closing: BTreeSet<Place>,
+    to_close: BTreeSet<Place>,
     /// Why a node cannot take these offers.
     pub refusals: BTreeMap<Place, String>,
 }
@@ -80,6 +87,8 @@ impl Agenda {
             to_start: Queue::default(),
             to_offer: Queue::default(),
             to_take: BTreeSet::new(),
+            closing: BTreeSet::new(),
+            to_close: BTreeSet::new(),
             refusals: BTreeMap::new(),
         }
     }
@@ -94,6 +103,11 @@ impl Agenda {
         self.touched.extend(self.timers.range(..=(now, Place::MAX)).map(|&(_, place)| place));
         let mut orders = Vec::new();
         for place in std::mem::take(&mut self.touched) {
+            self.review_one(state, place, now, &mut orders);
+        }
+        while self.closing.len() < MOST_CLOSINGS
+            && let Some(place) = self.to_close.pop_first()
+        {
             self.review_one(state, place, now, &mut orders);
         }
         // An attempt leaves its slot before the next one is seen in it.
@@ -129,7 +143,7 @@ impl Agenda {
             .open()
             .and_then(|open| open.doubt.as_ref())
             .is_some_and(|it| it.kind == DoubtKind::Unproven);
-        let next = match (due, &entry.trouble) {
+        let mut next = match (due, &entry.trouble) {
             // Its claims are gone, so its agent must not go on.
             _ if running == Some(&Action::Abandon)
                 || is_resolved
@@ -148,6 +162,18 @@ impl Agenda {
             (Due::Once(_), _) if is_node && may_be_mended => Due::Run(Action::AwaitRecovery),
             (due, _) => due,
         };
+
+        let is_to_close = next == Due::Run(Action::Stop)
+            && matches!(self.actor, Actor::Coordinator(_))
+            && subtask.open().is_some_and(|open| open.is_done_on_node());
+        self.closing.remove(&place);
+        self.to_close.remove(&place);
+        if is_to_close && self.closing.len() >= MOST_CLOSINGS {
+            self.to_close.insert(place);
+            next = Due::Others;
+        } else if is_to_close {
+            self.closing.insert(place);
+        }
 
         let wanted = match &next {
             Due::Run(action) => Some(action),

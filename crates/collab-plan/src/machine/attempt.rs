@@ -195,6 +195,11 @@ impl Attempt {
         }
     }
 
+    /// Whether all that is left is for the coordinator to close it.
+    pub(crate) fn is_done_on_node(&self) -> bool {
+        matches!(self.phase, Phase::Checked(_)) && self.node().is_some()
+    }
+
     /// Whether the end of its turn is still to come.
     pub(crate) fn is_in_turn(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Launching | Phase::Running)

@@ -245,9 +245,7 @@ impl Subtask {
                 (0, 0)
             }
             // A node's slot does not wait for the coordinator.
-            Some(open @ Attempt { phase: Phase::Checked(_), .. }) if open.node().is_some() => {
-                (0, 0)
-            }
+            Some(open) if open.is_done_on_node() => (0, 0),
             Some(open) if open.questions.is_empty() => (1, 0),
             Some(_) => (0, 1),
         }
