@@ -82,7 +82,7 @@ async fn main() -> Result {
         // A difference near zero would make any ratio noise, so this is of the whole times.
         let ratio = total / small_total;
         println!(
-            "| {kind} | {parallel} | {small:.2} | {large:.2} | {ratio:.2} | {alone:.2} | {peak:.0} |"
+            "| {kind} | {parallel} | {small:.2} | {large:.2} | {ratio:.2} | {alone:.2} | {peak:.1} |"
         );
     }
     Ok(())
