@@ -72,7 +72,9 @@ fn try_outside(hosts: &Path, outside: &Path) -> Result {
         install.arg("--config").arg(format!("patch.crates-io.{library}.path={path:?}"));
     }
     step(&mut install)?;
-    step(cargo_outside("install --debug --locked --root cloned --git").args([&url, FACADE]))?;
+    // In the shared folder, cargo would take the build of an earlier commit for this one's.
+    let mut install = cargo_outside("install --debug --locked --root cloned --target-dir target");
+    step(install.args(["--git", &url, FACADE]))?;
 
     step(&mut cargo_outside("new --quiet --vcs none integrator"))?;
     fs::copy(checkout.join("examples/first_turn.rs"), outside.join("integrator/src/main.rs"))?;
