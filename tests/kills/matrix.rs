@@ -138,17 +138,17 @@ async fn kill_at(trial: &mut Trial, moment: Moment, victim: Victim, number: u64)
     // Without a history, only an owner that saw the end and lives can tell of it.
     let is_seen = trial.has_history || (moment, victim) == (FinishedButNotJournaled, Victim::Host);
     let ending = if finished && is_seen { Ending::Completed } else { Ending::Lost };
-    // An ACP agent's program may only be a launcher, whose child outlives it for a moment and reads
-    // the prompt or the decision. How far it gets is open, and the witnesses have judged that.
-    let may_be_read = matches!(moment, BeforeDispatch | BeforeDelivery)
-        && victim == Victim::Host
-        && !trial.has_history;
-    assert!(outcome.ending == ending || may_be_read, "{moment:?}: {outcome:?}");
+    assert_eq!(outcome.ending, ending, "{moment:?}");
     assert_eq!(
         trial.host_recorded_the_end(&job),
         finished && trial.has_history,
         "the witness can see an end"
     );
+    // An ACP agent's program may only be a launcher, whose child outlives it for a moment and reads
+    // the prompt or the decision.
+    let may_be_read = matches!(moment, BeforeDispatch | BeforeDelivery)
+        && victim == Victim::Host
+        && !trial.has_history;
     if !(may_be_read && moment == BeforeDispatch) {
         assert_eq!(trial.sends(&job), usize::from(moment != BeforeDispatch), "{moment:?}");
     }
