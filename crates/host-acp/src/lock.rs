@@ -33,9 +33,12 @@ impl Lock {
 
     /// Waits until no other agent with the same home is starting, if this one needs that.
     pub(crate) async fn on_starting(host: &Acp) -> Result<Option<Self>, Error> {
+        if !host.agent.starts_alone {
+            return Ok(None);
+        }
+        let home = host.program.home()?.into_os_string();
         let deadline = Instant::now() + LONGEST_WAIT;
-        while host.agent.starts_alone && Instant::now() < deadline {
-            let home = host.program.home()?.into_os_string();
+        while Instant::now() < deadline {
             match Self::take(host, "starts", home.as_encoded_bytes()).await? {
                 None => sleep(POLL).await,
                 lock => return Ok(lock),

@@ -163,12 +163,12 @@ struct Listing {
     placement: Arc<Value>,
 }
 
-fn attempt((id, holding): (&AttemptId, &Listing)) -> OpenAttempt {
+fn attempt((id, listing): (&AttemptId, &Listing)) -> OpenAttempt {
     OpenAttempt {
         id: id.clone(),
-        assignee: holding.assignee.clone(),
-        claims: holding.claims.clone(),
-        placement: Value::clone(&holding.placement),
+        assignee: listing.assignee.clone(),
+        claims: listing.claims.clone(),
+        placement: Value::clone(&listing.placement),
     }
 }
 
